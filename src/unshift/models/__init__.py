@@ -1,0 +1,1 @@
+"""Architectures, and loading a classifier by name."""

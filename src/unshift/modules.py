@@ -1,0 +1,54 @@
+"""Working with a caller's model without changing it."""
+
+import copy
+from itertools import chain
+
+import torch
+from torch import fx, nn
+
+from unshift.errors import UnshiftError
+
+
+def shadow(model: nn.Module) -> nn.Module:
+    """A copy of the model in eval mode that shares its weights' memory, and has its own modules, hooks and flags.
+
+    Its parameters need no gradient. Clone a weight before writing to it.
+    """
+    require_eager(model)
+    shared: dict[int, object] = {id(buffer): buffer for buffer in model.buffers()}
+    with torch.inference_mode(False):
+        shared |= {id(weight): nn.Parameter(weight.detach(), requires_grad=False) for weight in model.parameters()}
+    for module in model.modules():
+        # deepcopy refuses tensors that carry a graph, such as the weight that weight_norm caches.
+        shared |= {id(kept): kept.detach() for kept in vars(module).values() if isinstance(kept, torch.Tensor)}
+    return copy.deepcopy(model, shared).eval()
+
+
+def require_eager(model: nn.Module) -> None:
+    """Refuse a model whose layers cannot be intercepted, where a method would silently do nothing."""
+    if not isinstance(model, nn.Module):
+        raise UnshiftError(f"The model must be an eager torch.nn.Module, not {type(model).__name__}.")
+    for module in model.modules():
+        if isinstance(module, torch.jit.ScriptModule):
+            kind = "TorchScript"
+        elif hasattr(module, "_orig_mod") or module._compiled_call_impl is not None:
+            kind = "compiled"
+        elif isinstance(module, fx.GraphModule) and _calls_aten(module):
+            kind = "exported"
+        else:
+            continue
+        raise UnshiftError(
+            f"The layers of a {kind} model cannot be reached: pass the eager model, and compile or export the result."
+        )
+
+
+def placement(model: nn.Module) -> tuple[torch.device, torch.dtype]:
+    """The device and floating-point type that the model's input must have."""
+    for tensor in chain(model.parameters(), model.buffers()):
+        if tensor.is_floating_point():
+            return tensor.device, tensor.dtype
+    return torch.device("cpu"), torch.float32
+
+
+def _calls_aten(module: fx.GraphModule) -> bool:
+    return any(isinstance(node.target, torch._ops.OpOverload) for node in module.graph.nodes)
