@@ -1,0 +1,116 @@
+"""Class names, and matching them to a model's outputs."""
+
+import re
+import unicodedata
+import warnings
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from difflib import get_close_matches
+from functools import cache
+
+import numpy as np
+
+from unshift.data.imageset import ImageSet
+from unshift.errors import UnshiftError
+
+_WHOLE_NUMBER = re.compile(r"0*([0-9]{1,9})(?:[.,]0+)?")
+
+_Outputs = dict[str, list[int]]  # the outputs that each class key could mean
+
+
+def class_key(name: str) -> str:
+    """What two spellings of one class share: `Great_Dane` and `great dane`, or `07` and `7.0`."""
+    key = " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
+    return number[1] if (number := _WHOLE_NUMBER.fullmatch(key)) else key
+
+
+def with_labels(images: ImageSet, names: Sequence[str]) -> ImageSet:
+    """Label the images, given each one's class name. Numbers are ordered by value, and words by alphabet."""
+    keys = {name: class_key(name) for name in dict.fromkeys(names)}
+    spelling = {key: name for name, key in reversed(keys.items())}
+    ordered = sorted(spelling, key=lambda key: (0, int(key), "") if _is_number(key) else (1, 0, key))
+    index = {key: position for position, key in enumerate(ordered)}
+    labels = np.array([index[keys[name]] for name in names], dtype=np.int64)
+    return replace(images, labels=labels, classes=[spelling[key] for key in ordered])
+
+
+def match_labels(images: ImageSet, model_labels: Sequence[str] | None, n_outputs: int) -> ImageSet:
+    """The same images, with each label turned into the index of the model's output for that class."""
+    if images.labels is None:
+        return images
+    present = np.unique(images.labels)
+    classes = images.classes or [str(label) for label in range(present.max(initial=0) + 1)]
+    names = [classes[label] for label in present]
+
+    # One way of naming must explain every class: a mixture would match some of them by accident.
+    namings = _namings(model_labels, n_outputs)
+    naming = max(namings, key=lambda outputs: sum(class_key(name) in outputs for name in names))
+    if model_labels is None and len(classes) == n_outputs and not any(class_key(name) in naming for name in classes):
+        naming = _by_order(images, classes)
+    outputs = np.array([_output_of(name, naming, images, model_labels, n_outputs) for name in names], dtype=np.int64)
+    return replace(images, labels=outputs[np.searchsorted(present, images.labels)], classes=model_labels)
+
+
+@cache
+def imagenet_classes() -> dict[str, str]:
+    """The name of each of ImageNet's 1,000 WordNet ids, in the order of a model's outputs."""
+    from timm.data import ImageNetInfo  # slow to import, and most labels never need it
+
+    return dict(ImageNetInfo().label_descriptions(as_dict=True))
+
+
+def _namings(model_labels: Sequence[str] | None, n_outputs: int) -> list[_Outputs]:
+    namings = []
+    if model_labels is not None:
+        synonyms = _index([label.split(",") for label in model_labels])
+        namings.append(synonyms | _index([[label] for label in model_labels]))
+    if n_outputs == 1000 and (model_labels is None or _are_imagenet(model_labels)):
+        namings.append(_index([[wnid] for wnid in imagenet_classes()]))
+    # Where the model's own class names are numbers, a number is never an index.
+    if not any(_is_number(class_key(label)) for label in model_labels or ()):
+        namings.append({str(output): [output] for output in range(n_outputs)})
+    return namings
+
+
+def _by_order(images: ImageSet, classes: Sequence[str]) -> _Outputs:
+    if images.files is None:  # a data set, whose order is part of its definition
+        return _index([[name] for name in classes])
+    ordered = sorted(classes)
+    warnings.warn(
+        f"The model has no class names, so its outputs are taken to be the classes of {images.name} in alphabetical "
+        f"order, {ordered[0]!r} first; name the classes by output index if that is wrong.",
+        stacklevel=3,
+    )
+    return _index([[name] for name in ordered])
+
+
+def _output_of(name: str, naming: _Outputs, images: ImageSet, model_labels: Sequence[str] | None, count: int) -> int:
+    outputs = naming.get(class_key(name), [])
+    if len(outputs) == 1:
+        return outputs[0]
+    subject = f"The class {name!r} of {images.name}"
+    if outputs:
+        raise UnshiftError(f"{subject} could be the model's outputs {outputs}; name the classes by output index.")
+    if close := get_close_matches(class_key(name), naming, n=1, cutoff=0.75):
+        raise UnshiftError(f"{subject} is not one of the model's {count} classes; the nearest is {close[0]!r}.")
+    known = f"as the model does, such as {model_labels[0]!r}" if model_labels else f"by index, 0 to {count - 1}"
+    raise UnshiftError(f"{subject} is not one of the model's {count} classes; name the classes {known}.")
+
+
+def _index(names_of_outputs: Sequence[Sequence[str]]) -> _Outputs:
+    outputs: _Outputs = defaultdict(list)
+    for output, names in enumerate(names_of_outputs):
+        for key in {class_key(name) for name in names}:
+            outputs[key].append(output)
+    return dict(outputs)
+
+
+def _are_imagenet(labels: Sequence[str]) -> bool:
+    """Libraries spell a few of ImageNet's names differently, so nearly all must agree."""
+    pairs = zip(labels, imagenet_classes().values(), strict=False)
+    return sum(class_key(label.partition(",")[0]) in class_key(name) for label, name in pairs) >= 950
+
+
+def _is_number(key: str) -> bool:
+    return _WHOLE_NUMBER.fullmatch(key) is not None

@@ -1,0 +1,94 @@
+"""Batches for a model, decoded in threads ahead of it."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import islice
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from unshift.data.imageset import ImageSet
+from unshift.data.preprocessing import Pixels, Preprocessing
+from unshift.errors import UnshiftError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+OnSkip = Callable[[int, UnshiftError], None]  # takes the image's index, and an error that names its file
+
+_MOST_DEFAULT_WORKERS = 8
+
+
+@dataclass(frozen=True)
+class Batch:
+    inputs: Tensor  # normalised, on the CPU
+    indices: NDArray[np.int64]  # each image's place in its ImageSet
+
+
+def load_batches(
+    images: ImageSet,
+    preprocessing: Preprocessing,
+    batch_size: int,
+    *,
+    workers: int | None = None,
+    on_skip: OnSkip | None = None,
+) -> Iterator[Batch]:
+    """The images in order, as the model takes them. An unreadable one raises, unless `on_skip` is there to be told."""
+    for pixels, indices in load_pixels(images, preprocessing, batch_size, workers=workers, on_skip=on_skip):
+        yield Batch(preprocessing.normalise(pixels), indices)
+
+
+def load_pixels(
+    images: ImageSet,
+    preprocessing: Preprocessing,
+    batch_size: int,
+    *,
+    workers: int | None = None,
+    on_skip: OnSkip | None = None,
+) -> Iterator[tuple[Pixels, NDArray[np.int64]]]:
+    """As `load_batches`, but (batch, height, width, channels) u8 arrays and their indices."""
+
+    def load(index: int) -> Pixels | UnshiftError:
+        try:
+            return preprocessing.fit(images.read(index))
+        except UnshiftError as error:
+            return error
+
+    loaded = enumerate(map_ahead(load, range(len(images)), workers=workers, ahead=2 * batch_size))
+    while chunk := list(islice(loaded, batch_size)):
+        kept = {}
+        for index, result in chunk:
+            if not isinstance(result, UnshiftError):
+                kept[index] = result
+            elif on_skip is None:
+                raise result
+            else:
+                on_skip(index, result)
+        if kept:
+            yield np.stack(list(kept.values())), np.array(list(kept), dtype=np.int64)
+
+
+def map_ahead(
+    function: Callable[[Item], Result], items: Iterable[Item], *, workers: int | None = None, ahead: int = 0
+) -> Iterator[Result]:
+    """`map` in threads, in order, with a bounded number of results waiting. Zero workers means no threads."""
+    if workers is None:
+        workers = min(_MOST_DEFAULT_WORKERS, os.cpu_count() or 1)
+    if workers == 0:
+        yield from map(function, items)
+        return
+    pool = ThreadPoolExecutor(workers)
+    waiting: deque[Future[Result]] = deque()
+    try:
+        for item in items:
+            waiting.append(pool.submit(function, item))
+            if len(waiting) > max(ahead, 2 * workers):
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
