@@ -1,0 +1,95 @@
+"""The `unshift` command: its subcommands, and the one place where errors become a sentence and an exit code."""
+
+import inspect
+import signal
+import sys
+import warnings
+from collections.abc import Callable
+from functools import wraps
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Annotated, Any
+
+import typer
+
+from unshift import __version__
+from unshift.cli.console import note, say
+from unshift.errors import UnshiftError, first_line
+
+COMMANDS = ("demo", "calibrate", "predict", "inspect", "evaluate", "corrupt", "train", "adapt", "export")
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        say(f"unshift {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _unshift(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Keep a trained image classifier accurate when its input shifts.
+
+    \b
+    Example:
+      unshift predict photos/ --model timm/resnet50.a1_in1k -o predictions.csv
+
+    Exit codes: 0 done, 1 bad input or a failed write, 2 a wrong command line, 130 Ctrl-C, 143 terminated.
+    """
+
+
+def _with_plain_errors(command: Callable[..., None]) -> Callable[..., None]:
+    @wraps(command)
+    def run(**arguments: Any) -> None:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}")
+            warnings.filterwarnings("ignore", module=r"PIL\.")  # they name no file; `read_image` has the last word
+            try:
+                command(**arguments)
+            except Exception as error:
+                if (sentence := _sentence(error)) is None:
+                    raise
+                note(f"Error: {sentence}")
+                raise typer.Exit(1) from error
+
+    return run
+
+
+def _sentence(error: Exception) -> str | None:
+    """What to tell the user, or None for a fault of ours, which keeps its traceback."""
+    if isinstance(error, UnshiftError):
+        return str(error)
+    if isinstance(error, OSError) and not isinstance(error, BrokenPipeError):
+        return f"{error.strerror or first_line(error)}{f': {error.filename}' if error.filename else ''}."
+    if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
+        return "Out of memory; try a smaller --batch-size."
+    return None
+
+
+def _help(command: Callable[..., None]) -> str:
+    """The command's docstring, with the lines of its example kept from being refilled."""
+    return inspect.cleandoc(command.__doc__ or "").replace("\n\nExample", "\n\n\b\nExample")
+
+
+for _name in COMMANDS:
+    if find_spec(f"unshift.cli.{_name}") is None:
+        continue
+    _command = getattr(import_module(f"unshift.cli.{_name}"), _name)
+    app.command(_name, help=_help(_command))(_with_plain_errors(_command))
+
+
+def main() -> None:
+    # Unwinding, where the default is to die at once, removes half-written temporary files.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    app(prog_name="unshift")

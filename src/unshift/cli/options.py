@@ -1,0 +1,169 @@
+"""The options that commands share, and opening what they name."""
+
+import re
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import BadParameter, Option
+
+from unshift.errors import UnshiftError
+
+if TYPE_CHECKING:
+    from typing import Literal
+
+    from unshift.data.imageset import ImageSet
+    from unshift.models.classifier import Classifier
+    from unshift.npc import Calibration
+
+Model = Annotated[
+    str,
+    Option(
+        "--model",
+        metavar="MODEL",
+        help="A Hugging Face id or folder, torchvision:NAME, module:factory, lenet, resnet20, "
+        "or a weights file that unshift wrote.",
+    ),
+]
+Weights = Annotated[Path | None, Option("--weights", metavar="FILE", help="Safetensors weights for the model.")]
+Mean = Annotated[
+    str | None,
+    Option("--mean", metavar="R,G,B", help="What the model subtracts from 0..1 pixels. Default: its own."),
+]
+Std = Annotated[str | None, Option("--std", metavar="R,G,B", help="What it then divides them by. Default: its own.")]
+Size = Annotated[
+    str | None, Option("--size", metavar="N|HxW", help="The model's input size in pixels. Default: its own.")
+]
+CalibrationFile = Annotated[
+    Path | None,
+    Option("--calibration", metavar="FILE", help="A file from `unshift calibrate`. Default: the model's ready one."),
+]
+Strength = Annotated[
+    float | None,
+    Option("--strength", metavar="X", help="One strength for every site, not the calibration's; 0 is the plain model."),
+]
+Output = Annotated[Path, Option("--output", "-o", metavar="PATH", help="Where to write the result.")]
+Labels = Annotated[
+    Path | None,
+    Option("--labels", metavar="CSV", help="A table with the columns file and label. Default: class subfolders."),
+]
+Device = Annotated[
+    str, Option("--device", metavar="NAME", help="cpu, cuda, cuda:N or mps; auto takes a CUDA GPU if there is one.")
+]
+BatchSize = Annotated[int, Option("--batch-size", metavar="N", min=1, help="Images in each pass through the model.")]
+Workers = Annotated[
+    int | None,
+    Option("--workers", metavar="N", min=0, max=256, help="Threads that prepare images. Default: one a core, up to 8."),
+]
+Seed = Annotated[int, Option("--seed", metavar="N", min=0, max=2**32 - 1, help="Fixes every random choice.")]
+Limit = Annotated[
+    int | None, Option("--limit", metavar="N", min=1, help="Use at most this many images, spread over all of them.")
+]
+Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+Download = Annotated[bool, Option("--download", help="Download a named data set if it is not there.")]
+
+
+def open_classifier(
+    model: str,
+    weights: Path | None = None,
+    mean: str | None = None,
+    std: str | None = None,
+    size: str | None = None,
+    *,
+    device: str = "cpu",
+    calibration: "Calibration | None" = None,
+) -> "Classifier":
+    """The model on its device, with the preprocessing that the flags, the calibration or the model itself give."""
+    means, stds, sides = _numbers("--mean", mean), _numbers("--std", std), _sides(size)
+
+    from unshift.devices import resolve_device
+    from unshift.models.loading import load_classifier
+
+    target = resolve_device(device)
+    recorded = calibration.preprocessing if calibration else None
+    with redirect_stdout(sys.stderr):  # torchvision's downloads and users' factories print
+        classifier = load_classifier(model, weights, mean=means, std=stds, size=sides, recorded=recorded)
+    classifier.model.to(target)
+    return classifier
+
+
+def find_calibration(path: Path | None, model: str, weights: Path | None = None) -> "Calibration | None":
+    """The calibration in the file, or else the one that ships for this model."""
+    from unshift.npc import Calibration
+
+    if path is not None:
+        return Calibration.load(path)
+
+    from unshift.npc.ready import ready_calibration
+
+    return ready_calibration(model) if weights is None else None
+
+
+def open_calibrated(
+    model: str,
+    weights: Path | None = None,
+    mean: str | None = None,
+    std: str | None = None,
+    size: str | None = None,
+    *,
+    device: str = "cpu",
+    calibration: Path | None,
+) -> "tuple[Classifier, Calibration]":
+    found = find_calibration(calibration, model, weights)
+    # The model comes first, so that a misspelt name is not reported as a missing calibration.
+    classifier = open_classifier(model, weights, mean, std, size, device=device, calibration=found)
+    if found is None:
+        raise UnshiftError(
+            f"No calibration ships for {weights or model}; make one from clean images with `unshift calibrate`, "
+            "and pass it with --calibration."
+        )
+    return classifier, found
+
+
+def open_images(
+    source: str,
+    *,
+    split: "Literal['train', 'test']" = "test",
+    labels: Path | None = None,
+    download: bool = False,
+    limit: int | None = None,
+) -> "ImageSet":
+    """A folder, or a data set as `NAME:DIR` or as `NAME`, which looks in data/NAME."""
+    from unshift.data.datasets import DATASETS, open_dataset
+    from unshift.data.folder import open_folder
+    from unshift.errors import unknown_name
+
+    name, colon, root = source.partition(":")
+    if Path(source).exists() or (name not in DATASETS and not (colon and len(name) > 1)):
+        return spread(open_folder(source, labels=labels), limit)
+    if name not in DATASETS:
+        raise unknown_name("data set", name, DATASETS)
+    if labels is not None:
+        raise UnshiftError(f"The data set {name} has its own labels; leave out the label file.")
+    folder = Path(root).expanduser() if root else Path("data", name)
+    return spread(open_dataset(name, folder, split=split, download=download), limit)
+
+
+def spread(images: "ImageSet", limit: int | None) -> "ImageSet":
+    """At most `limit` images, evenly spaced: the first ones of a sorted folder would all be of one class."""
+    if limit is None or limit >= len(images):
+        return images
+    return images.subset([step * len(images) // limit for step in range(limit)])
+
+
+def _numbers(flag: str, text: str | None) -> list[float] | None:
+    if text is None:
+        return None
+    try:
+        return [float(number) for number in re.split(r"[,\s]+", text.strip("[]() "))]
+    except ValueError:
+        raise BadParameter(f"{text!r} is not a number, or three with commas between.", param_hint=flag) from None
+
+
+def _sides(text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    if not (sides := re.fullmatch(r"(\d{1,9})(?:[x,](\d{1,9}))?", text.lower())):
+        raise BadParameter(f"{text!r} is not a size such as 224 or 160x256.", param_hint="--size")
+    return int(sides[1]), int(sides[2] or sides[1])
