@@ -11,6 +11,7 @@ from unshift.corruptions.pictures import to_picture, to_pixels
 from unshift.corruptions.suites import suite_named
 from unshift.errors import UnshiftError
 
+MAX_PIXELS = 50_000_000  # a corruption holds several copies in floats
 MAX_SIDE = 32_000  # OpenCV's warps index pixels with 16 bits
 
 
@@ -44,5 +45,8 @@ def _check_image(image: object) -> None:
         raise UnshiftError(f"The image must hold uint8 pixels in 0..255, not {image.dtype}.")
     if image.ndim < 2 or image.shape[2:] not in ((), (1,), (3,)) or image.size == 0:
         raise UnshiftError(f"The image must be (height, width) or (height, width, 1 or 3), not {image.shape}.")
-    if max(image.shape) > MAX_SIDE:
-        raise UnshiftError(f"An image of {image.shape[1]}x{image.shape[0]} is past the limit of {MAX_SIDE:,} a side.")
+    height, width = image.shape[:2]
+    if height * width > MAX_PIXELS or max(height, width) > MAX_SIDE:
+        raise UnshiftError(
+            f"An image of {width}x{height} is past the limit of {MAX_PIXELS:,} pixels or {MAX_SIDE:,} a side."
+        )

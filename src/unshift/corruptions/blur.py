@@ -30,18 +30,18 @@ def zoom_blur(x: Picture, rng: Generator, step: float, count: int) -> Picture:
     return sum((zoom(x, 1 + step * index) for index in range(count)), start=x) / (count + 1)
 
 
-def glass_blur(x: Picture, rng: Generator, sigma: float, reach: int, passes: int, digits: bool = False) -> Picture:
+def glass_blur(x: Picture, rng: Generator, sigma: float, reach: int, passes: int, swap: bool = False) -> Picture:
     """Blur, replace each pixel with a neighbour, and blur again.
 
-    With `digits`, as in MNIST-C: the blurs are vertical, and half of the pixels trade places with their neighbour.
+    With `swap`, as in MNIST-C, half of the pixels trade places with their neighbour instead.
     """
-    pixels = to_pixels(smooth(x, sigma, vertical_only=digits))
+    pixels = to_pixels(smooth(x, sigma))
     for _ in range(passes):
         offsets = rng.integers(-reach, reach, (*x.shape[:2], 2), dtype=np.int8)
-        if digits:
+        if swap:
             offsets *= rng.integers(0, 2, (*x.shape[:2], 1), dtype=np.int8)
-        _move_pixels(pixels, offsets, reach, digits)
-    return smooth(to_picture(pixels), sigma, vertical_only=digits)
+        _move_pixels(pixels, offsets, reach, swap)
+    return smooth(to_picture(pixels), sigma)
 
 
 @numba.njit(cache=True, nogil=True)

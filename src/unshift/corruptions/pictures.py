@@ -35,11 +35,10 @@ def gaussian_plane(like: Picture, rng: np.random.Generator, mean: float = 0, sd:
     return rng.standard_normal(like.shape[:2], dtype=np.float32) * sd + mean
 
 
-def smooth(values: Picture, sigma: float, *, vertical_only: bool = False) -> Picture:
+def smooth(values: Picture, sigma: float) -> Picture:
     """A Gaussian blur, cut at four sigma, with the edges repeated."""
     taps = 2 * int(4 * sigma + 0.5) + 1
-    size = (1 if vertical_only else taps, taps)
-    return cv2.GaussianBlur(values, size, sigma, borderType=cv2.BORDER_REPLICATE).reshape(values.shape)
+    return cv2.GaussianBlur(values, (taps, taps), sigma, borderType=cv2.BORDER_REPLICATE).reshape(values.shape)
 
 
 def warp(values: Picture, source_of: ArrayLike, border: int = cv2.BORDER_CONSTANT) -> Picture:

@@ -80,7 +80,9 @@ _IMAGENET = {
         (0.55, 0.3, 4.5, 0.85, 12, 8, 0.65),
         (0.55, 0.3, 2.5, 0.85, 12, 12, 0.55),
     ),
-    "frost": _levels(weather.frost, (1, 0.4), (0.8, 0.6), (0.7, 0.7), (0.65, 0.7), (0.6, 0.75), crystal_size=36),
+    "frost": _levels(
+        weather.frost, (1, 0.4), (0.8, 0.6), (0.7, 0.7), (0.65, 0.7), (0.6, 0.75), crystal_size=36, grain_sd=0.11
+    ),
     "fog": _levels(weather.fog, (1.5, 2), (2, 2), (2.5, 1.7), (2.5, 1.5), (3, 1.4), side=256),
     "brightness": _levels(digital.brightness, 0.1, 0.2, 0.3, 0.4, 0.5),
     "contrast": _levels(digital.contrast, 0.4, 0.3, 0.2, 0.1, 0.05),
@@ -120,7 +122,9 @@ _CIFAR10 = {
         (0.25, 0.3, 2.25, 0.6, 12, 6, 0.85),
         (0.3, 0.3, 1.25, 0.65, 14, 12, 0.8),
     ),
-    "frost": _levels(weather.frost, (1, 0.2), (1, 0.3), (0.9, 0.4), (0.85, 0.4), (0.75, 0.45), crystal_size=9),
+    "frost": _levels(
+        weather.frost, (1, 0.2), (1, 0.3), (0.9, 0.4), (0.85, 0.4), (0.75, 0.45), crystal_size=9, grain_sd=0.19
+    ),
     "fog": _levels(weather.fog, (0.2, 3), (0.5, 3), (0.75, 2.5), (1, 2), (1.5, 1.75), side=32),
     "brightness": _levels(digital.brightness, 0.05, 0.1, 0.15, 0.2, 0.3),
     "contrast": _levels(digital.contrast, 0.75, 0.5, 0.4, 0.3, 0.15),
@@ -146,7 +150,7 @@ _CIFAR10 = {
 _MNIST = {
     "shot_noise": _levels(noise.shot_noise, 3),
     "impulse_noise": _levels(noise.impulse_noise, 0.17),
-    "glass_blur": _levels(blur.glass_blur, (0.7, 1, 2), digits=True),
+    "glass_blur": _levels(blur.glass_blur, (0.7, 1, 2), swap=True),
     "motion_blur": _levels(blur.motion_blur, (10, 3)),
     "shear": _levels(geometry.shear, 0.4),
     "scale": _levels(geometry.scale, 0.7),

@@ -32,19 +32,19 @@ def plasma(side: int, decay: float, rng: Generator) -> Plane:
     return (corners - corners.min()) / np.ptp(corners)
 
 
-def ice(like: Picture, rng: Generator, crystal_size: float) -> Plane:
+def ice(like: Picture, rng: Generator, crystal_size: float, grain_sd: float) -> Plane:
     """A frosted pane: uneven haze, feathery crystals of about `crystal_size` pixels, and fine grain."""
     height, width = like.shape[:2]
     haze = cv2.resize(plasma(32, 1.4, rng), (width, height), interpolation=cv2.INTER_CUBIC)
     crystals = smooth(_crystals(height, width, crystal_size, rng), 0.6)
-    grain = smooth(gaussian_plane(like, rng), 0.7)
-    pane = rng.uniform(0.42, 0.72) + 0.35 * (haze - 0.5) + 0.07 * grain
+    grain = smooth(gaussian_plane(like, rng, sd=grain_sd), 0.6)
+    pane = rng.uniform(0.4, 0.85) + 0.4 * (haze - 0.5) + grain
     return np.clip(pane + (1 - pane) * 0.7 * crystals, 0, 1)
 
 
 def _crystals(height: int, width: int, size: float, rng: Generator) -> Plane:
     """Stems with barbs at 60 degrees that shorten toward the tip. Points are complex numbers: column + row * 1j."""
-    count = math.ceil(rng.uniform(15, 35) / (size + 8) / size * height * width / 10)
+    count = math.ceil(rng.uniform(1.5, 3.5) * height * width / (size + 4) ** 2)
     roots = rng.uniform(0, width, (count, 1)) + 1j * rng.uniform(0, height, (count, 1))
     stems = size * rng.uniform(0.4, 1.6, (count, 1)) * np.exp(2j * np.pi * rng.random((count, 1)))
     along = rng.random((count, 2 * _BARBS))

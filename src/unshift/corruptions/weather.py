@@ -30,9 +30,11 @@ def snow(
     return whitened + (streaks + streaks[::-1, ::-1])[..., None]
 
 
-def frost(x: Picture, rng: Generator, image_weight: float, ice_weight: float, crystal_size: float) -> Picture:
+def frost(
+    x: Picture, rng: Generator, image_weight: float, ice_weight: float, crystal_size: float, grain_sd: float
+) -> Picture:
     """The published generator blends in photographs of unknown origin. This one draws its own ice."""
-    return image_weight * x + ice_weight * paint(_ICE, x) * ice(x, rng, crystal_size)[..., None]
+    return image_weight * x + ice_weight * paint(_ICE, x) * ice(x, rng, crystal_size, grain_sd)[..., None]
 
 
 def fog(x: Picture, rng: Generator, strength: float, decay: float, side: int) -> Picture:
