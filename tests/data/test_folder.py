@@ -1,0 +1,50 @@
+import numpy as np
+import pytest
+
+from tests.data.pictures import picture, save_pictures
+from unshift import UnshiftError
+from unshift.data.folder import open_folder, require_labels
+
+
+def test_images_are_found_at_any_depth_and_clutter_is_not(tmp_path):
+    clutter = ["._b.jpg", ".ipynb_checkpoints/b-checkpoint.jpg", "__MACOSX/b.jpg", ".DS_Store", "Thumbs.db", "a.txt"]
+    images = open_folder(save_pictures(tmp_path, ["b.JPG", "a/é deep/x y.png", "odd.png/in.png", *clutter]))
+    assert images.files == ["a/é deep/x y.png", "b.JPG", "odd.png/in.png"]
+    np.testing.assert_array_equal(images.read(1), picture(0))
+
+
+def test_links_are_followed_but_not_round_a_loop(tmp_path):
+    save_pictures(tmp_path, ["photos/cat/1.png", "elsewhere/2.png"])
+    (tmp_path / "photos/dog").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "photos/cat/up").symlink_to(tmp_path / "photos")
+    assert open_folder(tmp_path / "photos").files == ["cat/1.png", "dog/2.png"]
+
+
+def test_one_image_is_a_folder_of_one(tmp_path):
+    assert open_folder(save_pictures(tmp_path, ["a.png", "b.png"]) / "b.png").files == ["b.png"]
+
+
+def test_a_format_that_cannot_be_decoded_is_reported_not_ignored(tmp_path):
+    (tmp_path / "IMG_1.HEIC").write_bytes(b"\0\0\0\x18ftypheic")
+    with pytest.raises(UnshiftError, match=r"IMG_1\.HEIC"):
+        open_folder(tmp_path).read(0)
+
+
+def test_class_folders_label_the_images(tmp_path):
+    save_pictures(tmp_path, ["10/a.png", "2/b.png", "2/more/c.png"])
+    (tmp_path / "3").mkdir()
+    images = open_folder(tmp_path)
+    assert [images.classes[label] for label in images.labels] == ["10", "2", "2"]
+    assert images.classes == ["2", "10"]
+
+
+def test_an_image_outside_the_class_folders_is_named(tmp_path):
+    with pytest.raises(UnshiftError, match=r"stray\.png is not in a class folder"):
+        require_labels(open_folder(save_pictures(tmp_path, ["cat/a.png", "stray.png"])))
+
+
+@pytest.mark.parametrize(("name", "cause"), [(".", "no images"), ("absent", "no folder"), ("a.txt", "not a folder")])
+def test_refusals(name, cause, tmp_path):
+    (tmp_path / "a.txt").touch()
+    with pytest.raises(UnshiftError, match=cause):
+        open_folder(tmp_path / name)
