@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import torch.distributed as dist
 
+from unshift.data.imageset import ImageSet
 from unshift.errors import UnshiftError
 
 Item = TypeVar("Item")
@@ -57,6 +58,11 @@ def shard(count: int, unit: int = 1) -> range:
     units = math.ceil(count / unit)
     start, stop = (min(count, unit * math.ceil(units * part / world_size())) for part in (rank(), rank() + 1))
     return range(start, stop)
+
+
+def own_shard(images: ImageSet, batch_size: int) -> ImageSet:
+    require_same("images", images.files or len(images))
+    return images.subset(shard(len(images), batch_size))
 
 
 def gather(item: Item) -> list[Item]:

@@ -55,6 +55,13 @@ class Skipped:
     def __bool__(self) -> bool:
         return True  # so that `on_skip or ...` does not take an empty one for none
 
+    def merge(self) -> None:
+        """Under torchrun, tell the main process what the others skipped. Every process must call this."""
+        from unshift.distributed import gather
+
+        for reasons in gather(self.reasons):
+            self.reasons |= reasons
+
     def report(self) -> None:
         if self.reasons:
             note(f"Skipped {counted(len(self), 'unreadable file')}.")

@@ -114,11 +114,15 @@ def open_calibrated(
     # The model comes first, so that a misspelt name is not reported as a missing calibration.
     classifier = open_classifier(model, weights, mean, std, size, device=device, calibration=found)
     if found is None:
-        raise UnshiftError(
-            f"No calibration ships for {weights or model}; make one from clean images with `unshift calibrate`, "
-            "and pass it with --calibration."
-        )
+        raise no_calibration(model, weights)
     return classifier, found
+
+
+def no_calibration(model: str, weights: Path | None) -> UnshiftError:
+    return UnshiftError(
+        f"No calibration ships for {weights or model}; make one from clean images with `unshift calibrate`, "
+        "and pass it with --calibration."
+    )
 
 
 def open_images(
