@@ -24,7 +24,7 @@ def corrupt(
     with severity None. All randomness comes from `rng`, so calls from several threads are safe if each has its own.
     """
     corruption = suite_named(suite).corruption(name, severity)
-    _check_image(image)
+    check_image(image)
     if not isinstance(rng, Generator):
         raise UnshiftError(
             f"rng must be a NumPy Generator, such as np.random.default_rng(0), not {type(rng).__name__}."
@@ -38,7 +38,7 @@ def image_rng(seed: int, name: str, severity: int | None, key: int | str) -> Gen
     return np.random.default_rng(int.from_bytes(hashlib.sha256(identity.encode()).digest()))
 
 
-def _check_image(image: object) -> None:
+def check_image(image: object) -> None:
     if not isinstance(image, np.ndarray):
         raise UnshiftError(f"The image must be a NumPy array, not {type(image).__name__}; convert it with np.asarray.")
     if image.dtype != np.uint8:

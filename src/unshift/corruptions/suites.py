@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 from numpy.random import Generator
@@ -31,13 +32,18 @@ class Suite:
         """The corruptions that the benchmark scores."""
         return tuple(name for name in self.levels if name not in self.tuning)
 
+    @property
+    def parts(self) -> list[tuple[str, int | None]]:
+        """Every name with every severity."""
+        return list(product(self.names, self.severities))
+
     def corruption(self, name: str, severity: int | None) -> Corruption:
         if name not in self.names:
             if homes := [suite.name for suite in SUITES.values() if name in suite.names]:
                 raise UnshiftError(f"The {self.name} suite has no {name}; it is in {' and '.join(homes)}.")
             raise unknown_name("corruption", name, self.names)
         if severity not in self.severities:
-            allowed = "no severities: leave it None" if self.severities == (None,) else "severities 1 to 5"
+            allowed = "no severities" if self.severities == (None,) else "severities 1 to 5"
             raise UnshiftError(f"The severity cannot be {severity!r}, as the {self.name} suite has {allowed}.")
         return self.levels[name][self.severities.index(severity)]
 

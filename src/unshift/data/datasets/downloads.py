@@ -1,0 +1,73 @@
+"""Downloads that are checked before they take their name, so that a failed one leaves nothing behind.
+
+torchvision supplies the addresses and checksums of its data sets. Its own downloader keeps a bad file.
+"""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from unshift.errors import UnshiftError, first_line
+from unshift.files import atomic_output
+
+
+@dataclass(frozen=True)
+class Download:
+    urls: Sequence[str]  # mirrors of one file
+    checksum: str  # as "algorithm:digest"
+    unpacks_to: str | None = None  # the folder inside, if the file is an archive
+
+    @property
+    def file_name(self) -> str:
+        return self.urls[0].rpartition("/")[2]
+
+
+def fetch(download: Download, root: Path, *, progress: bool = False) -> None:
+    """Put the file in `root`, or the folder that it unpacks to. What is already there is never replaced."""
+    target = root / (download.unpacks_to or download.file_name)
+    if target.exists():
+        return
+    root.mkdir(parents=True, exist_ok=True)
+    if download.unpacks_to is None:
+        with atomic_output(target) as partial:
+            _save(download, partial, root, progress)
+        return
+    with TemporaryDirectory(prefix=".", suffix=".partial", dir=root) as scratch:
+        archive = Path(scratch, download.file_name)
+        _save(download, archive, root, progress)
+        shutil.unpack_archive(archive, scratch)
+        Path(scratch, download.unpacks_to).rename(target)
+
+
+def _save(download: Download, path: Path, root: Path, progress: bool) -> None:
+    import pooch  # slow to import, and most runs download nothing
+
+    algorithm, _, digest = download.checksum.partition(":")
+    failures = []
+    for url in download.urls:
+        try:
+            pooch.HTTPDownloader(progressbar=progress, chunk_size=2**18)(url, path, None)
+        except OSError as error:
+            failures.append(f"{url} ({_cause(error)})")
+            continue
+        if pooch.file_hash(str(path), algorithm) == digest:
+            return
+        failures.append(
+            f"{url} (its {path.stat().st_size:,} bytes fail the checksum: an error page, or a damaged file)"
+        )
+    unpack = " and unpack it" if download.unpacks_to else ""
+    raise UnshiftError(f"Cannot download {' or '.join(failures)}; try again, or fetch it yourself{unpack} into {root}.")
+
+
+def _cause(error: OSError) -> str:
+    from requests import exceptions
+
+    if isinstance(error, exceptions.HTTPError):
+        return f"the server answered {error.response.status_code} {error.response.reason}"
+    if isinstance(error, exceptions.ChunkedEncodingError):
+        return "the connection closed before the end of the file"
+    if isinstance(error, exceptions.ConnectionError | exceptions.Timeout):
+        return "the server cannot be reached"
+    return first_line(error)
