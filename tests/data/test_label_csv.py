@@ -64,6 +64,7 @@ def test_a_table_as_people_save_it_gives_the_clean_result(form, photos, tmp_path
         (CLEAN + "gone.png,cat\n", "Line 5 .*'gone.png'"),
         (CLEAN + "a/1.png,dog\n", "Line 5 .*'dog'.*'cat'"),
         ("file,label\na/1.png,\n", "Line 2 .*no label"),
+        ("file,label\na/1.png,#N/A\n", "Line 2 .*no label"),
         ("file,label\na/1.png,tabby, tabby cat\n", "Line 2 .*quotes"),
         ("file,label\ntest/a/1.png,cat\ntrain/b/3.png,dog\n", "Line 3 .*not an image"),
         (CLEAN.encode("cp1252"), "CSV UTF-8"),

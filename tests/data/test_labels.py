@@ -18,7 +18,7 @@ def folder(*names):
 @pytest.mark.parametrize(
     ("names", "model_labels", "outputs", "expected"),
     [
-        (["10", "2", "007", "3.0"], None, 11, [10, 2, 7, 3]),
+        (["10", "2", "007", "3.0", "4.000e+00"], None, 11, [10, 2, 7, 3, 4]),
         (["1", "0"], ["cat", "dog"], 2, [1, 0]),
         (["10", "2"], ["2", "5", "10"], 3, [2, 0]),
         (["Sea_Lion", "cat", "CAT"], ["dog", "sea lion", "cat"], 3, [1, 2, 2]),

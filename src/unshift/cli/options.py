@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import BadParameter, Option
 
-from unshift.errors import UnshiftError
+from unshift.errors import UnshiftError, unknown_name
 
 if TYPE_CHECKING:
     from typing import Literal
@@ -136,17 +136,21 @@ def open_images(
     """A folder, or a data set as `NAME:DIR` or as `NAME`, which looks in data/NAME."""
     from unshift.data.datasets import DATASETS, open_dataset
     from unshift.data.folder import open_folder
-    from unshift.errors import unknown_name
 
-    name, colon, root = source.partition(":")
-    if Path(source).exists() or (name not in DATASETS and not (colon and len(name) > 1)):
+    name, folder = name_and_folder(source)
+    is_named = name in DATASETS or re.match(r"[\w-]{2,}:", source)  # one letter before the colon is a drive
+    if Path(source).exists() or not is_named:
         return spread(open_folder(source, labels=labels), limit)
     if name not in DATASETS:
         raise unknown_name("data set", name, DATASETS)
     if labels is not None:
         raise UnshiftError(f"The data set {name} has its own labels; leave out the label file.")
-    folder = Path(root).expanduser() if root else Path("data", name)
-    return spread(open_dataset(name, folder, split=split, download=download), limit)
+    return spread(open_dataset(name, folder, split=split, download=download, progress=True), limit)
+
+
+def name_and_folder(source: str) -> tuple[str, Path]:
+    name, _, root = source.partition(":")
+    return name, Path(root).expanduser() if root else Path("data", name)
 
 
 def spread(images: "ImageSet", limit: int | None) -> "ImageSet":

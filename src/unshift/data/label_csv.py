@@ -17,6 +17,7 @@ from unshift.errors import UnshiftError
 MAX_CSV_BYTES = 256 * 2**20
 
 _SEPARATORS = ",;\t|"
+_NO_VALUE = re.compile(r"|NaN|#N/A|#[A-Z/0]+[!?]")  # an empty cell, or a formula that failed
 _HEADER_WITHIN = 50  # rows
 # In order of preference, without case, spaces or punctuation.
 _FILE_HEADINGS = ("file", "filename", "filepath", "path", "imagepath", "imagename", "image", "img", "imageid", "id")
@@ -34,7 +35,7 @@ def read_label_csv(path: Path, files: Sequence[str]) -> dict[int, str]:
             raise UnshiftError(f"{where} names {file!r}, which is not an image in the folder.")
         if len(found) > 1:
             raise UnshiftError(f"{where} names {file!r}, which could be {files[found[0]]} or {files[found[1]]}.")
-        if not label:
+        if _NO_VALUE.fullmatch(label):
             raise UnshiftError(f"{where} gives no label for {file!r}.")
         if class_key(earlier := labels.setdefault(found[0], label)) != class_key(label):
             raise UnshiftError(f"{where} labels {files[found[0]]} as {label!r}, but an earlier line as {earlier!r}.")

@@ -14,7 +14,7 @@ import numpy as np
 from unshift.data.imageset import ImageSet
 from unshift.errors import UnshiftError
 
-_WHOLE_NUMBER = re.compile(r"0*([0-9]{1,9})(?:[.,]0+)?")
+_NUMBER = re.compile(r"[0-9]{1,15}([.,][0-9]+)?(e\+0[0-9])?")
 
 _Outputs = dict[str, list[int]]  # the outputs that each class key could mean
 
@@ -22,7 +22,9 @@ _Outputs = dict[str, list[int]]  # the outputs that each class key could mean
 def class_key(name: str) -> str:
     """What two spellings of one class share: `Great_Dane` and `great dane`, or `07` and `7.0`."""
     key = " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
-    return number[1] if (number := _WHOLE_NUMBER.fullmatch(key)) else key
+    if _NUMBER.fullmatch(key) and (number := float(key.replace(",", "."))).is_integer():
+        return str(int(number))
+    return "".join(filter(str.isprintable, key))
 
 
 def with_labels(images: ImageSet, names: Sequence[str]) -> ImageSet:
@@ -113,4 +115,4 @@ def _are_imagenet(labels: Sequence[str]) -> bool:
 
 
 def _is_number(key: str) -> bool:
-    return _WHOLE_NUMBER.fullmatch(key) is not None
+    return key.isdecimal() and _NUMBER.fullmatch(key) is not None

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 from pydantic import BaseModel, ValidationError
@@ -31,6 +32,10 @@ class Weights:
     state: dict[str, Tensor]
     record: WeightsRecord | None  # None in a file that unshift did not write
 
+    def describe(self) -> dict[str, Any]:
+        record = self.record.model_dump(mode="json") if self.record else {"architecture": None}
+        return record | {"tensors": len(self.state), "values": sum(tensor.numel() for tensor in self.state.values())}
+
 
 def save_classifier(classifier: Classifier, path: PathLike) -> None:
     """Write a file that `--model` takes alone. `classifier.name` must name the architecture."""
@@ -41,8 +46,7 @@ def save_classifier(classifier: Classifier, path: PathLike) -> None:
 
 def read_weights(path: PathLike) -> Weights:
     path = Path(path)
-    if path.suffix.lower() in PICKLE_SUFFIXES:
-        raise pickle_refusal(path)
+    refuse_pickle(path)
     state, metadata = read_tensors(path, kind=WEIGHTS.kind, max_bytes=WEIGHTS.max_bytes)
     consume_prefix_in_state_dict_if_present(state, "module.")  # left by DataParallel
     if not metadata.get("format", "").startswith("unshift-"):
@@ -53,11 +57,12 @@ def read_weights(path: PathLike) -> Weights:
         raise WEIGHTS.damaged(path, "its description of the model is not valid") from error
 
 
-def pickle_refusal(path: PathLike) -> UnshiftError:
-    return UnshiftError(
-        f"{path} looks like a pickle, which can run code and is never opened; load it into your model in Python and "
-        "convert it with safetensors.torch.save_model(model, 'model.safetensors')."
-    )
+def refuse_pickle(path: Path) -> None:
+    if path.suffix.lower() in PICKLE_SUFFIXES:
+        raise UnshiftError(
+            f"{path} looks like a pickle, which can run code and is never opened; load it into your model in Python "
+            "and convert it with safetensors.torch.save_model(model, 'model.safetensors')."
+        )
 
 
 def load_into(model: nn.Module, weights: Weights, architecture: str) -> None:
