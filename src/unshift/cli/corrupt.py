@@ -6,13 +6,13 @@ from typing import Annotated
 from typer import Argument, Option
 
 from unshift.cli import options
-from unshift.cli.console import Skipped, counted, note, print_json, say
+from unshift.cli.console import Skipped, counted, note, print_json
 
 _LARGE_SIDE = 448  # twice ImageNet-C's
 
 
 def corrupt(
-    folder: Annotated[Path, Argument(metavar="FOLDER", help="Clean images, read recursively.")],
+    folder: Annotated[Path, Argument(metavar="IMAGES", help="A folder of clean images, read recursively.")],
     output: Annotated[Path, Option("--output", "-o", metavar="FOLDER", help="A new or empty folder for the result.")],
     corruption: Annotated[
         list[str] | None, Option("--corruption", metavar="NAME", help="Repeat it for several. Default: all.")
@@ -64,9 +64,7 @@ def corrupt(
     if size is None and made.largest_short_side > _LARGE_SIDE:
         note("Noise and blur fade when a model scales large images down; --size 224 corrupts them at its scale.")
     files = made.images * len(made.parts)
+    note(f"Wrote {counted(files, 'file')} to {output}: {counted(made.images, 'image')}, the {made.suite} suite.")
     if as_json:
-        print_json(
-            {"output": output, "suite": made.suite, "images": made.images, "files": files, "skipped": len(skipped)}
-        )
-    else:
-        say(f"Wrote {counted(files, 'file')} to {output}: {counted(made.images, 'image')}, the {made.suite} suite.")
+        summary = {"output": output, "suite": made.suite, "images": made.images, "files": files}
+        print_json(summary | {"skipped": list(skipped.reasons)})

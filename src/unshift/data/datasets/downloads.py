@@ -64,7 +64,7 @@ def _save(download: Download, path: Path, root: Path, progress: bool) -> None:
 def _cause(error: OSError) -> str:
     from requests import exceptions
 
-    if isinstance(error, exceptions.HTTPError):
+    if isinstance(error, exceptions.HTTPError) and error.response is not None:
         return f"the server answered {error.response.status_code} {error.response.reason}"
     if isinstance(error, exceptions.ChunkedEncodingError):
         return "the connection closed before the end of the file"

@@ -4,11 +4,13 @@ import bz2
 import gzip
 import math
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from io import BytesIO
 from itertools import accumulate
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +23,8 @@ MAX_ARRAY_BYTES = 512 * 2**20  # for an array that is held in memory; mapped fil
 
 DIGITS = tuple("0123456789")
 CIFAR10_CLASSES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
+
+_OPENERS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZ": bz2.open}
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,7 @@ def reading(path: Path, kind: str) -> Iterator[None]:
         yield
     except UnshiftError:
         raise
-    except Exception as error:  # gzip, zipfile, NumPy, SciPy and h5py report damage with many types of error
+    except Exception as error:  # gzip, zipfile, NumPy and h5py report damage with many types of error
         cause = getattr(error, "strerror", None) or first_line(error)[:200]
         raise UnshiftError(f"Cannot read {path} as {kind}: {cause}.") from error
 
@@ -64,12 +68,14 @@ def first_file(root: Path, names: Iterable[str]) -> Path | None:
 def unpacked(path: Path, limit: int) -> bytes:
     """A plain, gzip or bzip2 file's content. The suffix is no guide: browsers unpack a download and keep its name."""
     with path.open("rb") as file:
-        opener = {b"\x1f\x8b": gzip.open, b"BZ": bz2.open}.get(file.read(2))
-        file.seek(0)
-        content = (opener(file) if opener else file).read(limit + 1)  # type: ignore[operator]
-    if len(content) > limit:
-        raise ValueError(f"its content is past the limit of {limit // 2**20} MiB")
-    return content
+        opener = _OPENERS.get(file.read(2), open)
+    content = BytesIO()
+    with opener(path, "rb") as file:
+        while chunk := file.read(2**20):
+            content.write(chunk)
+            if content.tell() > limit:
+                raise ValueError(f"its content is past the limit of {limit // 2**20} MiB")
+    return content.getvalue()
 
 
 def check_claim(shape: Sequence[int], item_bytes: int) -> None:

@@ -6,7 +6,8 @@ import numpy as np
 from torchvision.datasets import SVHN
 
 from unshift.data.datasets.downloads import Download
-from unshift.data.datasets.reading import Block, check_claim, checked_images, checked_labels, first_file, reading
+from unshift.data.datasets.matlab import read_arrays
+from unshift.data.datasets.reading import Block, checked_images, checked_labels, first_file, reading
 
 _SHAPE = (32, 32, 3)
 
@@ -21,17 +22,9 @@ def downloads(split: str) -> list[Download]:
 
 
 def read(root: Path, split: str) -> list[Block]:
-    from scipy.io import loadmat, whosmat  # slow to import
-
     if not (path := first_file(root, [expected(split)])):
         return []
     with reading(path, "SVHN"):
-        claims = {name: (shape, kind) for name, shape, kind in whosmat(path)}
-        for name in ("X", "y"):
-            if name not in claims:
-                raise ValueError(f"it has no variable {name}, or is cut short")
-            shape, kind = claims[name]
-            check_claim(shape, np.dtype(kind).itemsize)
-        arrays = loadmat(path, variable_names=["X", "y"])
+        arrays = read_arrays(path, ["X", "y"])
         images = checked_images(np.moveaxis(arrays["X"], -1, 0), _SHAPE)
         return [Block(images, checked_labels(arrays["y"], len(images), first=1) % 10)]  # the digit 0 is class 10

@@ -61,7 +61,11 @@ def _from_hdf5(path: Path, split: str) -> Block:
 def _from_libsvm(path: Path) -> Block:
     from sklearn.datasets import load_svmlight_file  # slow to import
 
-    values, labels = load_svmlight_file(_text(path), n_features=_VALUES, zero_based=False)
+    text = _text(path)
+    unfinished_line = text.getvalue().rpartition(b"\n")[2]
+    if unfinished_line.strip() and b" 256:" not in unfinished_line:  # the format would fill the rest with zeros
+        raise ValueError("its last line is cut short")
+    values, labels = load_svmlight_file(text, n_features=_VALUES, zero_based=False)
     return Block(_images(values.toarray(), darkest=-1), checked_labels(labels, len(labels), first=1) - 1)
 
 
