@@ -1,13 +1,14 @@
 """What the corruptions share. Each takes a picture, a generator and its constants, and returns a new picture."""
 
 import math
+from typing import Any
 
 import cv2
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-Picture = NDArray[np.floating]  # (height, width, 1 or 3) in 0..1; a result may overshoot, and is clipped later
-Plane = NDArray[np.floating]  # (height, width)
+Picture = NDArray[Any]  # floats of (height, width, 1 or 3) in 0..1; a result may overshoot, and is clipped later
+Plane = NDArray[Any]  # floats of (height, width)
 
 _LUMA = np.array([[0.299, 0.587, 0.114]], dtype=np.float32)
 

@@ -78,6 +78,6 @@ def mud(
 def _relief(depth: Plane) -> Plane:
     """The distance to the nearest drop's edge, embossed."""
     edges = cv2.Canny(to_pixels(depth), 50, 150)
-    distance = np.minimum(cv2.distanceTransform(~edges, cv2.DIST_L2, 5), 20)
+    distance = np.minimum(cv2.distanceTransform(cv2.bitwise_not(edges), cv2.DIST_L2, 5), 20)
     levels = cv2.equalizeHist(cv2.blur(distance, (3, 3)).astype(np.uint8))
     return cv2.blur(cv2.filter2D(levels, -1, _EMBOSS), (3, 3)).astype(np.float32)
