@@ -1,0 +1,70 @@
+"""The two sets of images, held in memory and checked against each other."""
+
+import warnings
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unshift.data.batches import Images, image_batches
+from unshift.errors import UnshiftError
+
+FEWEST_IMAGES = 8
+MOST_IMAGES = 60_000
+MOST_VALUES = 2**28  # 1 GiB of float32: 1,783 photos of 224x224
+
+_RANGE_RATIO = 20  # 0..255 is about 100 times wider than any usual normalisation
+
+
+def gather_domains(source: Images, target: Images, seed: int) -> tuple[Tensor, Tensor]:
+    """Both domains as float32 tensors on the CPU. Of a domain past the limits, a uniform sample is kept."""
+    rng = np.random.default_rng(seed % 2**64)
+    source, target = _gather("source", source, rng), _gather("target", target, rng)
+    if source.shape[1:] != target.shape[1:]:
+        raise UnshiftError(
+            f"Source images have shape {tuple(source.shape[1:])} and target images {tuple(target.shape[1:])}; "
+            "give both the same channels and size."
+        )
+    _check_ranges(source, target)
+    return source, target
+
+
+def capacity(values_per_image: int) -> int:
+    """The most images of one domain that a run holds."""
+    return max(FEWEST_IMAGES, min(MOST_IMAGES, MOST_VALUES // max(values_per_image, 1)))
+
+
+def _gather(name: str, images: Images, rng: np.random.Generator) -> Tensor:
+    kept: list[Tensor] = []
+    seen = 0
+    for batch in image_batches(images, 256):
+        if kept and batch.shape[1:] != kept[0].shape:
+            raise UnshiftError(
+                f"The {name} images differ in shape, {tuple(kept[0].shape)} and {tuple(batch.shape[1:])}; "
+                "resize them to one."
+            )
+        if not batch.isfinite().all():
+            raise UnshiftError(f"The {name} images hold NaN or infinity.")
+        room = capacity(batch[0].numel())
+        for image in batch.detach().to("cpu", torch.float32):
+            seen += 1
+            if len(kept) < room:
+                kept.append(image.clone())
+            elif (slot := rng.integers(seen)) < room:  # reservoir sampling
+                kept[slot] = image.clone()
+    if len(kept) < FEWEST_IMAGES:
+        raise UnshiftError(f"Adaptation needs at least {FEWEST_IMAGES} {name} images, and there are {len(kept)}.")
+    return torch.stack(kept)
+
+
+def _check_ranges(source: Tensor, target: Tensor) -> None:
+    ranges = [(images.min().item(), images.max().item()) for images in (source, target)]
+    shown = "Source pixels lie in {:.3g}..{:.3g} and target pixels in {:.3g}..{:.3g}".format(*ranges[0], *ranges[1])
+    narrow, wide = sorted(max(-low, high) for low, high in ranges)
+    if 0 < narrow < wide / _RANGE_RATIO:
+        raise UnshiftError(f"{shown}; scale and normalise both in the same way.")
+    for plain, other, (low, _) in ((ranges[0], target, ranges[1]), (ranges[1], source, ranges[0])):
+        # Noise also goes below zero, but only black that was normalised does so at one value in many images.
+        black_is_negative = low < -0.25 and (other.amin((1, 2, 3)) == low).float().mean() > 0.25
+        if plain[0] >= 0 and plain[1] <= 1 and black_is_negative:
+            warnings.warn(f"{shown}; it looks as if only one of them was normalised.", stacklevel=4)

@@ -1,0 +1,46 @@
+"""Labels for target images that neither merge classes nor assume that the classes are balanced."""
+
+import torch
+from torch import Tensor
+
+from unshift.adaptation.neighbours import agreement, propagate
+
+_TEMPERATURE = 0.5
+_FLOOR = 0.8
+_COHESION_GIVEN_UP = 0.025
+
+
+def class_floors(source_shares: Tensor) -> Tensor:
+    """The share of the target under which a class counts as starved: near an even one, unless the source has less."""
+    return _FLOOR * torch.minimum(1 / source_shares.count_nonzero(), 2 * source_shares)
+
+
+def pseudo_labels(logits: Tensor, neighbours: Tensor, floors: Tensor) -> tuple[Tensor, Tensor]:
+    """Each image's confidence and class.
+
+    A starved class has either been swallowed by another or is rare in the target. To tell which, it is offered the
+    images that resemble it most. If those hang together in the graph they are a class, and the offer stands.
+    If they are only the fringes of other classes, neighbours start to disagree, and the offer is withdrawn.
+    """
+    logits = logits / _TEMPERATURE
+    plain, lifted = (propagate(each.softmax(1), neighbours).max(1) for each in (logits, logits + _lift(logits, floors)))
+    before, after = (agreement(each.indices, neighbours, len(floors)) for each in (plain, lifted))
+    return lifted if after > before - _COHESION_GIVEN_UP else plain
+
+
+def surest_of_each_class(confidence: Tensor, labels: Tensor, share: float) -> Tensor:
+    """The indices of the surest `share` of every class, so that easy classes do not crowd out hard ones."""
+    order = confidence.argsort(descending=True, stable=True)
+    order = order[labels[order].argsort(stable=True)]
+    counts, ordered = torch.bincount(labels), labels[order]
+    rank = torch.arange(len(order), device=order.device) - (counts.cumsum(0) - counts)[ordered]
+    return order[rank < share * counts[ordered]]
+
+
+def _lift(logits: Tensor, floors: Tensor) -> Tensor:
+    """The least bias that brings every class up to its floor. No class is pushed down."""
+    bias = torch.zeros_like(floors)
+    for _ in range(30):
+        shares = (logits + bias).softmax(1).mean(0).clamp_min(1e-12)
+        bias = (bias + (floors / shares).log()).clamp_min(0)
+    return bias

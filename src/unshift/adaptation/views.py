@@ -1,0 +1,106 @@
+"""Random views of a batch that keep each image's class. They work on normalised pixels, on any device."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+
+import torch
+from torch import Tensor
+from torch.nn.functional import affine_grid, avg_pool2d, grid_sample
+
+from unshift.adaptation.neighbours import class_shares
+
+_KEPT_ENOUGH = 0.6  # of the source model's answers, above chance
+_PARTNERS = 256
+
+
+@dataclass(frozen=True)
+class Views:
+    """How much of each kind of change to apply, from 0 to 1."""
+
+    zoom: float = 0.0
+    turn: float = 0.0  # rotation and shear
+    move: float = 0.0
+    tone: float = 0.0  # gamma, which thickens or thins strokes, and sharpness
+    restyle: float = 0.0  # the share of source images that get a target image's histogram
+
+    def of_target(self, images: Tensor) -> Tensor:
+        return self._warp(self._retone(images))
+
+    def of_source(self, images: Tensor, target: Tensor, *, orient: bool = False) -> Tensor:
+        """As `of_target`, after some of the images are made to look like `target`."""
+        chosen = torch.randperm(len(images), device=images.device)[: round(self.restyle * len(images))]
+        if not len(chosen):
+            return self.of_target(images)
+        partners = target[torch.randint(len(target), (len(chosen),), device=target.device)]
+        styled = images[chosen]
+        if orient:
+            styled = torch.where(_like(styled, target)[:, None, None, None], styled, -styled)
+        return self.of_target(images.index_put((chosen,), _with_histogram(styled, partners)))
+
+    def _retone(self, images: Tensor) -> Tensor:
+        if not self.tone:
+            return images
+        low, high = images.amin((1, 2, 3), keepdim=True), images.amax((1, 2, 3), keepdim=True)
+        pixels = (images - low) / (high - low).clamp_min(1e-6)
+        softness, gamma = self.tone * _uniform(images, 2)[..., None, None, None]
+        pixels = torch.lerp(pixels, _blur(pixels), softness).clamp(1e-6, 1)
+        return low + (high - low) * (pixels.log() * (0.8 * gamma).exp()).exp()
+
+    def _warp(self, images: Tensor) -> Tensor:
+        size, aspect, angle, shear, across, down = _uniform(images, 6)
+        size, aspect = (0.35 * self.zoom * size).exp(), (0.15 * self.zoom * aspect).exp()
+        angle, shear = 0.25 * self.turn * angle, 0.3 * self.turn * shear
+        top = [size * aspect * angle.cos(), size * (shear - angle.sin()), 0.15 * self.move * across]
+        bottom = [size * angle.sin(), size / aspect * angle.cos(), 0.15 * self.move * down]
+        grid = affine_grid(torch.stack(top + bottom, 1).view(-1, 2, 3), list(images.shape), align_corners=False)
+        return grid_sample(images, grid, padding_mode="border", align_corners=False)
+
+
+def safe_views(classify: Callable[[Tensor], Tensor], source: Tensor, labels: Tensor) -> Views:
+    """The strongest views that leave most of the source model's answers as they were.
+
+    Where the class is a direction, a place or a colour, the change that would destroy it is weakened or left out.
+    """
+    chance = class_shares(labels, 1).square().sum()
+    strengths = {}
+    for kind in asdict(Views()):
+        for strength in (1.0,) if kind == "restyle" else (1.0, 0.5, 0.25):
+            changed = replace(Views(), **{kind: strength}).of_source(source, source)
+            if (classify(changed) == labels).float().mean() >= chance + _KEPT_ENOUGH * (1 - chance):
+                strengths[kind] = strength / 2 if kind == "restyle" else strength
+                break
+    return Views(**strengths)
+
+
+def polarity_differs(source: Tensor, target: Tensor) -> bool:
+    """Whether the target is all light on dark, or all dark on light, and much of the source is not."""
+    source_share, target_share = (_like(_spread(images), target).float().mean() for images in (source, target))
+    return bool(target_share > 0.9 and source_share < 0.7)
+
+
+def _like(images: Tensor, target: Tensor) -> Tensor:
+    """Whether each image is bright where the average target image is."""
+    average = _spread(target).mean(0)
+    return (images * (average - average.mean((1, 2), keepdim=True))).sum((1, 2, 3)) >= 0
+
+
+def _with_histogram(images: Tensor, partners: Tensor) -> Tensor:
+    """Each channel's values replaced, rank for rank, by its partner's."""
+    near = _blur(images)
+    # Ties go to the pixels nearest to something bright, so a flat background gives way to thicker strokes.
+    order = (images + 0.1 * near + 0.01 * _blur(_blur(near))).flatten(2).argsort(stable=True)
+    values = partners.flatten(2).sort().values
+    return torch.empty_like(values).scatter_(2, order, values).view(images.shape)
+
+
+def _spread(images: Tensor) -> Tensor:
+    return images[:: max(1, len(images) // _PARTNERS)]
+
+
+def _blur(images: Tensor) -> Tensor:
+    return avg_pool2d(images, 3, stride=1, padding=1, count_include_pad=False)
+
+
+def _uniform(images: Tensor, count: int) -> Tensor:
+    """`count` numbers in -1..1 for each image."""
+    return 2 * torch.rand(count, len(images), device=images.device) - 1

@@ -1,0 +1,98 @@
+"""Adapting a whole classifier to a set of image files, and testing it."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from unshift.adaptation.domains import capacity
+from unshift.adaptation.network import Headless, Network, encode, split_at_head
+from unshift.adaptation.run import adda
+from unshift.adaptation.selection import Checkpoint
+from unshift.data.imageset import ImageSet
+from unshift.data.loading import OnSkip, load_batches
+from unshift.data.preprocessing import Preprocessing
+from unshift.errors import UnshiftError
+from unshift.models.classifier import Classifier, logits_of
+from unshift.modules import placement
+from unshift.progress import progress_bar
+
+_FEATURES_SHOWN = 300
+
+
+@dataclass(frozen=True)
+class Adapted:
+    classifier: Classifier
+    history: list[Checkpoint]
+    # Of a few images: the source's, and the target's before and after adaptation.
+    source_features: Tensor
+    target_features: tuple[Tensor, Tensor]
+
+
+@dataclass(frozen=True)
+class Tested:
+    labels: NDArray[np.int64]
+    predictions: dict[str, NDArray[np.int64]]  # by the name of the model
+
+    def accuracy(self) -> dict[str, float]:
+        return {name: float(np.mean(predicted == self.labels)) for name, predicted in self.predictions.items()}
+
+
+def load_domain(
+    images: ImageSet, preprocessing: Preprocessing, *, on_skip: OnSkip | None = None, progress: bool = False
+) -> Tensor:
+    """The images at the model's size and channel count, without their labels. A large set is sampled evenly."""
+    room = capacity(preprocessing.channels * preprocessing.size[0] * preprocessing.size[1])
+    if len(images) > room:
+        images = images.subset(np.arange(room) * len(images) // room)
+    batches = []
+    with progress_bar("Reading images", len(images), show=progress) as advance:
+        for batch in load_batches(images, preprocessing, 256, workers=None if images.files else 0, on_skip=on_skip):
+            batches.append(batch.inputs)
+            advance(len(batch.inputs))
+    if not batches:
+        raise UnshiftError(f"None of the images in {images.name} could be read.")
+    return torch.cat(batches)
+
+
+def adapt_classifier(classifier: Classifier, source: Tensor, target: Tensor, **options: Any) -> Adapted:
+    """`adda`, with these options, on a model that is split at its head and then joined again."""
+    encoder, head = split_at_head(classifier.model, source[:2])
+    result = adda(encoder, head, source, target, **options)
+    adapted = result.model.encoder
+    assert isinstance(adapted, Headless)
+
+    def features(network: Network, images: Tensor) -> Tensor:
+        return encode(network, images[torch.linspace(0, len(images) - 1, min(len(images), _FEATURES_SHOWN)).long()])[0]
+
+    before = Network(encoder, head)
+    return Adapted(
+        replace(classifier, model=adapted.with_head(head)),
+        result.history,
+        features(before, source).cpu(),
+        (features(before, target).cpu(), features(result.model, target).cpu()),
+    )
+
+
+@torch.no_grad()
+def run_on_labelled(
+    classifiers: dict[str, Classifier], images: ImageSet, *, on_skip: OnSkip | None = None, progress: bool = False
+) -> Tested:
+    """Run models that share their preprocessing on images whose labels follow the models' classes."""
+    assert images.labels is not None
+    kept: list[int] = []
+    predictions: dict[str, list[int]] = {name: [] for name in classifiers}
+    preprocessing = next(iter(classifiers.values())).preprocessing
+    with progress_bar("Testing", len(images), show=progress) as advance:
+        for batch in load_batches(images, preprocessing, 64, workers=None if images.files else 0, on_skip=on_skip):
+            kept.extend(batch.indices)
+            for name, classifier in classifiers.items():
+                logits = logits_of(classifier.model(batch.inputs.to(*placement(classifier.model))))
+                predictions[name] += logits.argmax(1).tolist()
+            advance(len(batch.indices))
+    if not kept:
+        raise UnshiftError(f"None of the images in {images.name} could be read.")
+    return Tested(images.labels[kept], {name: np.array(predicted) for name, predicted in predictions.items()})
