@@ -1,10 +1,11 @@
 """Working with a caller's model without changing it."""
 
 import copy
+from collections.abc import Callable
 from itertools import chain
 
 import torch
-from torch import fx, nn
+from torch import Tensor, fx, nn
 
 from unshift.errors import UnshiftError
 
@@ -20,7 +21,7 @@ def shadow(model: nn.Module) -> nn.Module:
         shared |= {id(weight): nn.Parameter(weight.detach(), requires_grad=False) for weight in model.parameters()}
     for module in model.modules():
         # deepcopy refuses tensors that carry a graph, such as the weight that weight_norm caches.
-        shared |= {id(kept): kept.detach() for kept in vars(module).values() if isinstance(kept, torch.Tensor)}
+        shared |= {id(kept): kept.detach() for kept in vars(module).values() if isinstance(kept, Tensor)}
     return copy.deepcopy(model, shared).eval()
 
 
@@ -52,3 +53,16 @@ def placement(model: nn.Module) -> tuple[torch.device, torch.dtype]:
 
 def _calls_aten(module: fx.GraphModule) -> bool:
     return any(isinstance(node.target, torch._ops.OpOverload) for node in module.graph.nodes)
+
+
+class Constants(nn.Module):
+    """A module whose buffers follow it to another device, but stay float32 when it is cast."""
+
+    def __init__(self, **tensors: Tensor) -> None:
+        super().__init__()
+        with torch.inference_mode(False):
+            for name, tensor in tensors.items():
+                self.register_buffer(name, tensor.detach().float().contiguous().clone())
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "Constants":
+        return super()._apply(lambda tensor: tensor.to(fn(tensor).device), recurse)
