@@ -1,0 +1,71 @@
+"""Choose the fastest implementation that can run, be traced, or be differentiated."""
+
+from importlib.util import find_spec
+
+import torch
+from torch import Tensor
+
+from unshift.kernels import cpu, reference
+from unshift.kernels.reference import Correction, Relu
+
+_HAS_TRITON = find_spec("triton") is not None
+_GPU_TYPES = (torch.float32, torch.float16, torch.bfloat16)
+
+
+def correct(planes: Tensor, correction: Correction, relu: Relu = Relu.NONE, *, overwrite: bool = False) -> Tensor:
+    """As `reference.correct`, in the memory order of `planes`. With `overwrite`, the result may be `planes` itself."""
+    if _needs_reference(planes, correction):
+        return _laid_out_like(planes, reference.correct(planes, correction, relu))
+    if torch.compiler.is_compiling():
+        return _opaque_kernel(planes, *correction, int(relu))
+    if type(planes) is not Tensor or torch._C._functorch.is_functorch_wrapped_tensor(planes):  # no memory to address
+        return reference.correct(planes, correction, relu)
+    return _kernel(planes, correction, relu, overwrite)
+
+
+def _needs_reference(planes: Tensor, correction: Correction) -> bool:
+    if torch.compiler.is_exporting() or torch.jit.is_tracing():
+        return True
+    if torch.is_grad_enabled() and (planes.requires_grad or correction.mix.requires_grad):
+        return True
+    if planes.is_cuda:
+        return not (_HAS_TRITON and planes.dtype in _GPU_TYPES)
+    return not (planes.is_cpu and planes.shape[2] >= cpu.MIN_POSITIONS)
+
+
+def _kernel(planes: Tensor, correction: Correction, relu: Relu, overwrite: bool) -> Tensor:
+    images, channels, _ = planes.shape
+    table, mix, layer_table, _ = correction
+    # Kernels read raw memory, so nothing may reach them that they would read out of bounds.
+    fits = table.shape[0] == channels and mix.shape in ((1, channels, 4), (images, channels, 4))
+    fits = fits and table.is_contiguous() and layer_table.is_contiguous() and mix.stride()[1:] == (4, 1)
+    fits = fits and table.dtype == mix.dtype == layer_table.dtype == torch.float32
+    if not (fits and images and planes.device == table.device == mix.device == layer_table.device):
+        return reference.correct(planes, correction, relu)
+    if planes.is_cuda:
+        from unshift.kernels import gpu  # Triton is slow to import
+
+        result = gpu.correct(planes, correction, relu, overwrite=overwrite)
+    else:
+        result = cpu.correct(planes, correction, relu, overwrite=overwrite)
+    return result if result is planes else _laid_out_like(planes, result)
+
+
+def _laid_out_like(planes: Tensor, result: Tensor) -> Tensor:
+    """The model may go on to `view` the result, so it keeps the strides that the activation would have given it."""
+    if torch.compiler.is_exporting() or result.stride() == planes.stride():
+        return result
+    return torch.empty_like(planes).copy_(result)
+
+
+@torch.library.custom_op("unshift::correct", mutates_args=())
+def _opaque_kernel(
+    planes: Tensor, table: Tensor, mix: Tensor, layer_table: Tensor, layer_strength: float, relu: int
+) -> Tensor:
+    """torch.compile calls the kernels through this operator, and does not spend minutes compiling the definition."""
+    return _kernel(planes, Correction(table, mix, layer_table, layer_strength), Relu(relu), overwrite=False)
+
+
+@_opaque_kernel.register_fake
+def _(planes: Tensor, table: Tensor, mix: Tensor, layer_table: Tensor, layer_strength: float, relu: int) -> Tensor:
+    return torch.empty_like(planes)

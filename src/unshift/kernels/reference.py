@@ -1,0 +1,118 @@
+"""The definition of the fast correction, in plain torch. Every kernel is held to it.
+
+Each channel of each image is treated alone, without a sort:
+
+1. Place BINS + 1 knots across its range, and share each value between the two knots around it.
+2. A knot's shares make it a run of tied ranks. As in the paper's method, it gets the mean target of those ranks.
+3. Interpolate between the knots, which gives `target(a)`, centred on zero.
+
+    out = mix[0] * a + mix[1] * target(a) + mix[2] * mean(a) + mix[3]
+
+Steps 1 and 3 are sums over the hinges `max(a, knot)`. So the result is continuous in the input, and vectorises.
+"""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+BINS = 8
+# As shares of the range. They crowd toward the minimum, as activations do.
+KNOTS = tuple((index / BINS) ** 1.5 for index in range(BINS + 1))
+MIN_RANK_SPAN = 2**-10  # a knot with no shares still needs a target
+MIN_RANGE = 1e-12
+LAYER_SAMPLES = 1024
+LAYER_STRIDE = 7919  # a prime, so that the sample does not line up with the rows
+
+
+class Relu(IntEnum):
+    """Where the kernel applies a ReLU, which saves a pass over the memory."""
+
+    NONE = 0
+    BEFORE = 1
+    AFTER = 2
+
+
+class Correction(NamedTuple):
+    """What a kernel needs for one site. Tensors are contiguous float32; the tables come from `integrate`."""
+
+    table: Tensor  # (channels, quantiles + 1)
+    mix: Tensor  # (images or 1, channels, 4); only the last two axes need be contiguous
+    layer_table: Tensor  # (1, quantiles + 1)
+    layer_strength: float = 0.0
+
+
+def integrate(targets: Tensor) -> Tensor:
+    """The running integral of centred quantiles: the mean target of any run of ranks is then two look-ups."""
+    exact = targets.double()
+    return pad((exact - exact.mean(-1, keepdim=True)).cumsum(-1) / targets.shape[-1], (1, 0)).float()
+
+
+def correct(planes: Tensor, correction: Correction, relu: Relu = Relu.NONE) -> Tensor:
+    """Correct (images, channels, positions) activations."""
+    values = planes.float().relu() if relu == Relu.BEFORE else planes.float()
+    fit = _fit(values, correction.table)
+    keep, pull, mean_weight, offset = correction.mix.split(1, dim=-1)
+    at_knots = keep * fit.knots + pull * fit.targets + (mean_weight * fit.mean + offset)
+    if correction.layer_strength:
+        at_knots = at_knots + correction.layer_strength * _layer_delta(values, correction.layer_table, fit.knots)
+    result = _interpolate(at_knots, fit.hinges)
+    return (result.relu() if relu == Relu.AFTER else result).to(planes.dtype)
+
+
+class _Fit(NamedTuple):
+    low: Tensor
+    extent: Tensor
+    mean: Tensor
+    knots: Tensor
+    targets: Tensor
+    hinges: list[Tensor]
+
+
+def _fit(values: Tensor, table: Tensor) -> _Fit:
+    shares = values.new_tensor(KNOTS)
+    low = values.amin(-1, keepdim=True)
+    # Half the target's mean deviation. Without this floor, rounding noise in a flat channel would be blown up.
+    narrowest = -table[:, (table.shape[1] - 1) // 2, None] + MIN_RANGE
+    extent = torch.maximum(values.amax(-1, keepdim=True) - low, narrowest)
+    hinges = _hinges((values - low) / extent)
+    means = torch.stack([hinge.mean(-1) for hinge in hinges], dim=-1)
+    # The slope of a hinge's mean against its knot is the share of values below: the rank where the next knot begins.
+    ranks = pad(means, (0, 1), value=1.0).diff(dim=-1) / shares.diff()
+    first = pad(ranks, (1, 0)).clamp(0, 1 - MIN_RANK_SPAN)
+    last = torch.maximum(pad(ranks, (0, 1), value=1.0).clamp(max=1), first + MIN_RANK_SPAN)
+    targets = (_look_up(table, last) - _look_up(table, first)) / (last - first)
+    return _Fit(low, extent, low + extent * means[..., :1], low + extent * shares, targets, hinges)
+
+
+def _hinges(unit: Tensor) -> list[Tensor]:
+    return [unit, *(unit.clamp(min=knot) for knot in KNOTS[1:-1])]
+
+
+def _look_up(table: Tensor, ranks: Tensor) -> Tensor:
+    quantiles = table.shape[1] - 1
+    position = ranks * quantiles
+    cell = position.long().clamp(0, quantiles - 1)  # clamped as an integer, so that NaN stays in bounds
+    index = cell + torch.arange(0, table.numel(), quantiles + 1, device=table.device)[:, None]
+    below = table.flatten()[index]
+    return below + (table.flatten()[index + 1] - below) * (position - cell)
+
+
+def _interpolate(at_knots: Tensor, hinges: list[Tensor]) -> Tensor:
+    shares = at_knots.new_tensor(KNOTS)
+    bends = pad(at_knots.diff(dim=-1) / shares.diff(), (1, 0)).diff(dim=-1)
+    result = at_knots[..., :1] - (bends * shares[:-1]).sum(-1, keepdim=True)
+    for hinge, bend in zip(hinges, bends.split(1, dim=-1), strict=True):
+        result = result + bend * hinge
+    return result
+
+
+def _layer_delta(values: Tensor, table: Tensor, knots: Tensor) -> Tensor:
+    """The paper's layer term at each channel's knots, fitted to a sample of the whole layer."""
+    _, channels, positions = values.shape
+    picks = torch.arange(LAYER_SAMPLES, device=values.device)
+    fit = _fit(values[:, picks * channels // LAYER_SAMPLES, picks * LAYER_STRIDE % positions][:, None], table)
+    unit = ((knots - fit.low) / fit.extent).clamp(0, 1)
+    return _interpolate(fit.targets + fit.mean - fit.knots, _hinges(unit))
