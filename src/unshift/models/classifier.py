@@ -24,8 +24,8 @@ def logits_of(output: Any) -> Tensor:
         return output
     if isinstance(logits := getattr(output, "logits", None), Tensor):
         return logits
-    if isinstance(output, Mapping) and "logits" in output:
-        return logits_of(output["logits"])
+    if isinstance(output, Mapping) and output:
+        return logits_of(output.get("logits", next(iter(output.values()))))
     if isinstance(output, tuple | list) and output:
         return logits_of(output[0])
     raise UnshiftError(f"The model returns a {type(output).__name__} without logits; is it an image classifier?")

@@ -1,0 +1,47 @@
+"""Default strengths for a calibration that is not tuned. No one strength is safe for every model, so it is measured."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cosine_similarity
+
+from unshift.models.classifier import logits_of
+from unshift.modules import placement, shadow
+from unshift.npc.calibration import Calibration
+from unshift.npc.fast import NPC
+from unshift.npc.mixes import uniform_mix
+
+_STRONGEST = 0.3
+_DRIFT_BUDGET = 0.02
+_TRIES = 4
+
+
+def with_cautious_strengths(model: nn.Module, calibration: Calibration, clean: list[Tensor]) -> Calibration:
+    """The strongest correction that hardly turns the model's outputs on these batches of clean images."""
+    plain = _outputs(shadow(model), clean)
+    strength = _STRONGEST
+    for _ in range(_TRIES):
+        candidate = _tapered(calibration, strength)
+        drift = (1 - cosine_similarity(_outputs(NPC(model, candidate), clean), plain)).mean().nan_to_num(1).item()
+        if drift <= _DRIFT_BUDGET:
+            return candidate
+        strength *= 0.9 * (_DRIFT_BUDGET / drift) ** 0.5  # a small drift goes with the strength's square
+    return _tapered(calibration, strength)
+
+
+def _tapered(calibration: Calibration, strength: float) -> Calibration:
+    """Strengths that fall with depth: a shift shows in early sites, while late ones' statistics are the evidence."""
+    count = len(calibration.targets)
+    mixes = {
+        name: uniform_mix(targets.channel, strength * (1 - depth / count))
+        for depth, (name, targets) in enumerate(calibration.targets.items())
+    }
+    return replace(calibration, mixes=mixes)
+
+
+@torch.no_grad()
+def _outputs(model: nn.Module, batches: list[Tensor]) -> Tensor:
+    device, dtype = placement(model)
+    outputs = torch.cat([logits_of(model(batch.to(device, dtype, copy=True))).flatten(1) for batch in batches]).float()
+    return outputs - outputs.mean(1, keepdim=True)

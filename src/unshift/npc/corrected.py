@@ -1,0 +1,73 @@
+"""What every corrected model does: check the calibration, intercept its sites, and refuse to miss one."""
+
+from collections.abc import Callable, Collection, Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from unshift.errors import UnshiftError, unknown_name
+from unshift.npc.calibration import Calibration
+from unshift.npc.fingerprint import require_match
+from unshift.sites import Activation, Interceptor, Visitor, is_function_call
+
+
+class CorrectedModel(nn.Module):
+    def __init__(self, model: nn.Module, calibration: Calibration, corrected: Collection[str]) -> None:
+        super().__init__()
+        self._interceptor = Interceptor(model, corrected)
+        require_match(calibration.origin.weights, model)
+        self._known = frozenset([*calibration.sites, *calibration.origin.other_calls])
+        self._shapes = {
+            name: (site.layout, len(site.channel)) for name, site in calibration.targets.items() if name in corrected
+        }
+        self._sites = frozenset(calibration.sites)
+        self._observe: Callable[[str, Tensor], None] | None = None  # for `site_outputs`
+        self.training = False
+
+    def _run(self, correct: Visitor, *args: Any, **kwargs: Any) -> Any:
+        """The model's output, with `correct` in the place of each corrected site's activation."""
+        reached = []
+
+        def visit(name: str, value: Tensor, activation: Activation) -> Tensor:
+            if name not in self._shapes:
+                if name not in self._known and value.ndim > 2:
+                    raise UnshiftError(
+                        f"The model reached {name}, a site that calibration never saw; "
+                        "calibrate with images that take this branch too."
+                    )
+                return activation.apply(value)
+            reached.append(name)
+            layout, channels = self._shapes[name]
+            if value.ndim <= max(*layout, 2) or value.shape[layout.channel_axis] != channels:
+                raise UnshiftError(f"{name} has shape {tuple(value.shape)}, not the calibration's {channels} channels.")
+            # A map that shrinks to one position at this image size has no distribution.
+            is_single = value.numel() <= value.shape[layout.batch_axis] * channels
+            return activation.apply(value) if is_single else correct(name, value, activation)
+
+        def observed(name: str, value: Tensor, activation: Activation) -> Tensor:
+            result = visit(name, value, activation)
+            if self._observe is not None and name in self._sites:
+                self._observe(name, result.clone())
+            return result
+
+        output = self._interceptor(visit if self._observe is None else observed, *args, **kwargs)
+        if torch.compiler.is_compiling():
+            for name in self._shapes:
+                if is_function_call(name) and name not in reached:
+                    raise UnshiftError(f"Tracing hides the call {name} from unshift; use an activation module there.")
+        return output
+
+
+def require_calibration(calibration: Calibration) -> None:
+    if not isinstance(calibration, Calibration):
+        raise UnshiftError(f"Expected a Calibration, not {type(calibration).__name__}; Calibration.load reads a file.")
+
+
+def chosen_sites(calibration: Calibration, sites: Iterable[str] | None) -> list[str]:
+    require_calibration(calibration)
+    names = calibration.sites if sites is None else list(sites)
+    for name in names:
+        if name not in calibration.targets:
+            raise unknown_name("site", name, calibration.sites)
+    return [name for name in calibration.sites if name in names]
