@@ -1,5 +1,6 @@
 """The options that commands share, and opening what they name."""
 
+import os
 import re
 import sys
 from contextlib import redirect_stdout
@@ -62,6 +63,12 @@ Limit = Annotated[
 ]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Download = Annotated[bool, Option("--download", help="Download a named data set if it is not there.")]
+
+
+def protect_inputs(output: Path, *inputs: Path | str | None) -> None:
+    """Refuse an output that would replace a file that the command reads, such as the model's weights."""
+    if output.exists() and any(given and os.path.isfile(given) and output.samefile(given) for given in inputs):
+        raise UnshiftError(f"The output {output} would replace a file that this command reads; choose another name.")
 
 
 def open_classifier(

@@ -1,0 +1,111 @@
+"""`unshift calibrate`"""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, BadParameter, Option
+
+from unshift.cli import options
+from unshift.cli.console import Skipped, counted, note, print_json, say
+from unshift.files import check_writable
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from unshift.data.imageset import ImageSet
+
+_IMAGES = "Clean images, without need of labels: a folder, or mnist, usps, svhn or cifar10, as NAME or NAME:DIR."
+_SHIFTS = "What to tune for: all (default), held-out, or corruptions' names with commas between."
+_QUANTILES = "Points kept of each channel's distribution. Fewer make a smaller file."
+
+
+def calibrate(
+    images: Annotated[str, Argument(metavar="IMAGES", help=_IMAGES)],
+    model: options.Model,
+    output: options.Output,
+    tune: Annotated[bool, Option("--tune", help="Also fit the correction to the model. Slower, and better.")] = False,
+    shifts: Annotated[list[str] | None, Option("--shifts", metavar="NAMES", help=_SHIFTS)] = None,
+    steps: Annotated[
+        int | None, Option("--steps", metavar="N", min=1, help="Tuning steps. Default: to suit the model.")
+    ] = None,
+    quantiles: Annotated[int | None, Option("--quantiles", metavar="N", min=2, max=4096, help=_QUANTILES)] = None,
+    weights: options.Weights = None,
+    mean: options.Mean = None,
+    std: options.Std = None,
+    size: options.Size = None,
+    limit: options.Limit = None,
+    download: options.Download = False,
+    seed: options.Seed = 0,
+    device: options.Device = "auto",
+    batch_size: options.BatchSize = 16,
+    workers: options.Workers = None,
+    as_json: options.Json = False,
+) -> None:
+    """Record what a model's activations look like on clean images.
+
+    Writes the calibration file that predict, evaluate and export take. Unreadable files are named, skipped and counted.
+
+    Example:
+      unshift calibrate clean/ --model timm/resnet50.a1_in1k --tune -o resnet50.safetensors
+    """
+    if (shifts or steps) and not tune:
+        raise BadParameter("they need --tune.", param_hint="--shifts and --steps")
+    check_writable(output)
+    options.protect_inputs(output, weights, model)
+
+    from unshift import distributed, npc
+    from unshift.data.loading import load_batches
+    from unshift.progress import progress_bar
+
+    clean, wanted = options.open_images(images, split="train", download=download, limit=limit), _shift_names(shifts)
+    if tune:
+        from unshift.npc.tuning import check_tuning
+
+        check_tuning(len(clean), wanted)
+    classifier = options.open_classifier(model, weights, mean, std, size, device=device)
+    skipped = Skipped()
+
+    def batches(part: "ImageSet", description: str) -> Iterator["Tensor"]:
+        with progress_bar(description, len(part), show=distributed.is_main()) as advance:
+            for batch in load_batches(part, classifier.preprocessing, batch_size, workers=workers, on_skip=skipped):
+                yield batch.inputs
+                advance(len(batch.inputs))
+
+    chosen: dict[str, Any] = {"quantiles": quantiles} if quantiles else {}
+    with distributed.job():
+        calibration = npc.calibrate(
+            classifier.model,
+            batches(distributed.own_shard(clean, batch_size), "Calibrating"),
+            batch_size=batch_size,
+            preprocessing=classifier.preprocessing,
+            model_name=classifier.name,
+            distributed=distributed.active(),
+            **chosen,
+        )
+        skipped.merge()
+        if not distributed.is_main():
+            return
+    if tune:
+        calibration = npc.tune(
+            classifier.model,
+            calibration,
+            batches(clean, "Reading"),
+            shifts=wanted,
+            seed=seed,
+            steps=steps,
+            progress=True,
+        )
+    calibration.save(output)
+
+    skipped.report()
+    sites, used = counted(len(calibration.sites), "site"), counted(calibration.origin.images, "image")
+    note(f"Calibrated {sites} of {classifier.name} on {used} into {output}.")
+    if as_json:
+        print_json({"output": output, "skipped": list(skipped.reasons)} | calibration.describe())
+    elif calibration.tuning:
+        say(calibration.tuning.summary())
+
+
+def _shift_names(given: list[str] | None) -> str | list[str]:
+    names = [name.strip() for text in given or ["all"] for name in text.split(",")]
+    return names[0] if names in (["all"], ["held-out"]) else names

@@ -1,0 +1,99 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from PIL import Image
+
+import unshift
+from tests.cli.helpers import refusal, run, succeed
+from tests.cli.tiny import MODEL, PREPROCESSING, build, rows
+from tests.data.pictures import save_pictures
+from unshift.data.folder import open_folder
+from unshift.data.loading import load_batches
+from unshift.data.preprocessing import Preprocessing
+from unshift.models.classifier import Classifier
+from unshift.models.lenet import LeNet
+from unshift.models.weights import save_classifier
+
+
+def column(table, name):
+    return [float(row[name]) for row in table]
+
+
+@pytest.mark.parametrize("strength", [None, 0.0, 0.5])
+def test_rows_are_the_librarys_results(strength, clean_pictures, calibrated, tiny_calibration):
+    flag = () if strength is None else ("--strength", strength)
+    table = rows(succeed("predict", clean_pictures, *calibrated, *flag, "--device", "cpu").stdout)
+
+    calibration = unshift.Calibration.load(tiny_calibration)
+    robust = unshift.NPC(build(), calibration, strength=strength)
+    (batch,) = load_batches(open_folder(clean_pictures), calibration.preprocessing, 200)
+    confidences, classes = robust(batch.inputs).softmax(1).max(1)
+    assert list(table[0]) == ["file", "class_index", "label", "confidence", "shift_score"]
+    assert [row["file"] for row in table] == sorted(os.listdir(clean_pictures))
+    assert column(table, "class_index") == classes.tolist()
+    assert column(table, "confidence") == pytest.approx(confidences.tolist(), abs=2e-4)
+    assert column(table, "shift_score") == pytest.approx(robust.shift_score(batch.inputs).tolist(), abs=1e-3)
+
+
+def test_the_closing_line_counts_images_unlike_the_calibration(clean_pictures, calibrated, tmp_path):
+    for shade in ("black", "white"):
+        Image.new("RGB", (30, 30), shade).save(tmp_path / f"{shade}.png")
+    result = succeed("predict", tmp_path, *calibrated)
+    assert "2 (100%) look unlike" in result.stderr.splitlines()[-1]
+    assert torch.tensor(column(rows(result.stdout), "confidence")).isfinite().all()
+
+    summary = json.loads(succeed("predict", clean_pictures, *calibrated, "--json").stdout)
+    assert summary["images"] == len(summary["predictions"]) == 101
+    assert summary["shifted"] < 20
+
+
+def test_a_file_holds_what_stdout_would(clean_pictures, calibrated, tmp_path):
+    assert succeed("predict", clean_pictures, *calibrated, "-o", tmp_path / "out.csv").stdout == ""
+    assert (tmp_path / "out.csv").read_text() == succeed("predict", clean_pictures, *calibrated).stdout
+
+
+def test_names_stay_text(tmp_path):
+    names = ["=1+1.png", "@a.png", '<script>,"x".png', "line\nbreak.png", "return\r=1.png", os.fsdecode(b"\xff.png")]
+    photos = save_pictures(tmp_path / "photos", names)
+    (photos / "[bold]\x1b[2J.png").write_text("not an image")
+    grey = Preprocessing(size=(28, 28), mean=(0,), std=(1,))
+    save_classifier(Classifier("lenet", LeNet(classes=2), grey, ["=A1", "=A1"]), tmp_path / "m.safetensors")
+
+    result = succeed("predict", photos, "--model", tmp_path / "m.safetensors", "-o", tmp_path / "out.csv")
+    table = rows((tmp_path / "out.csv").read_bytes().decode())
+    assert {row["file"] for row in table} == {"./=1+1.png", "./@a.png", *names[2:4], "return\\r=1.png", "\\udcff.png"}
+    assert {(row["label"], row["shift_score"]) for row in table} == {("'=A1", "")}
+    assert "[bold]\\x1b[2J.png" in result.stderr
+    assert "without correction" in result.stderr
+
+
+def test_only_strength_zero_runs_without_a_calibration(clean_pictures, calibrated):
+    assert "unshift calibrate" in refusal("predict", clean_pictures, *MODEL, *PREPROCESSING)
+    bare = rows(succeed("predict", clean_pictures, *MODEL, *PREPROCESSING, "--strength", 0).stdout)
+    at_zero = rows(succeed("predict", clean_pictures, *calibrated, "--strength", 0).stdout)
+    assert column(bare, "confidence") == pytest.approx(column(at_zero, "confidence"), abs=2e-4)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (("--model", "torchvision:resnet"), "Unknown"),
+        (("--model", "tests.models.test_loading:tiny"), "calibration"),
+        (("--calibration", "absent"), "no calibration file"),
+        (("--calibration", Path(__file__)), "damaged"),
+        (("--device", "cuda:99"), "cuda"),
+        (("--strength", "nan"), "strength"),
+    ],
+)
+def test_refusals(arguments, cause, clean_pictures, calibrated):
+    assert cause in refusal("predict", clean_pictures, *calibrated, *arguments)
+
+
+@pytest.mark.parametrize("arguments", [("--size", "big"), ("--mean", "a,b"), ("--batch-size", 0)])
+def test_a_value_that_does_not_parse_is_a_usage_error(arguments, clean_pictures, calibrated):
+    result = run("predict", clean_pictures, *calibrated, *arguments)
+    assert result.exit_code == 2
+    assert arguments[0] in result.stderr.splitlines()[-1]
