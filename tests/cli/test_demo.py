@@ -24,7 +24,7 @@ class Always(nn.Module):
 def test_every_photo_is_installed_and_scored_by_its_own_classes():
     small = Preprocessing(size=(16, 16), mean=[0] * 3, std=[1] * 3)
     trials = compare({"tabby": Always(281), "tench": Always(0)}, small, photos.PHOTOS)
-    assert len(trials) == len(photos.PHOTOS) * (1 + 15 * 5)
+    assert len(trials) == len(photos.PHOTOS) * (1 + 15 * 3)
     assert {trial.photo.subject for trial in trials if trial.right("tabby")} == {"cat"}
     assert not any(trial.right("tench") for trial in trials)
 

@@ -29,7 +29,7 @@ def demo(
     check_writable(output)
     note(f"Loading {MODEL} and its ready calibration.")
 
-    from unshift.demo.comparison import compare
+    from unshift.demo.comparison import CORRUPTIONS, compare
     from unshift.demo.photos import PHOTOS
     from unshift.demo.picture import save_picture
     from unshift.npc import NPC
@@ -44,14 +44,14 @@ def demo(
     if as_json:
         print_json({"model": MODEL, "accuracy": accuracy, "ms_per_image": milliseconds, "picture": output})
         return
-    say(f"{MODEL} on {len(PHOTOS)} photos, clean and under ImageNet-C's corruptions at severities 1 to 5:\n")
+    say(f"{MODEL} on {len(PHOTOS)} photos, clean and under ImageNet-C's corruptions at severities 1, 3 and 5:\n")
     rows = [[name, row["images"], *(f"{row[model]:.0%}" for model in _MODELS)] for name, row in accuracy.items()]
     rows.append(["time an image", "", *(f"{milliseconds[model]:.1f} ms" for model in _MODELS)])
     print_table(["top-1 accuracy", "images", *_MODELS], rows)
-    say(
-        f"\nThe photos and the answers are in {output}.\n"
-        "So few photos are an illustration, not a benchmark: `unshift evaluate` measures your model on your images."
-    )
+    say(f"\nThe photos and the answers are in {output}.")
+    if calibration.tuning and set(calibration.tuning.shifts) & set(CORRUPTIONS):
+        say("The calibration was tuned on other photos, under shifts that include these kinds.")
+    say("So few photos are an illustration, not a benchmark: `unshift evaluate` measures your model on your images.")
 
 
 def _accuracy(trials: Sequence["Trial"]) -> dict[str, dict[str, Any]]:

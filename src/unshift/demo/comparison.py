@@ -1,4 +1,4 @@
-"""Two models on every photo, clean and under every test corruption at every severity."""
+"""Two models on every photo, clean and under every test corruption at three severities."""
 
 import time
 from collections.abc import Mapping, Sequence
@@ -17,6 +17,8 @@ from unshift.modules import placement
 from unshift.progress import progress_bar
 
 _SUITE = "imagenet"
+CORRUPTIONS = SUITES[_SUITE].test
+SEVERITIES = (1, 3, 5)
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ def compare(
         _timed_answers(model, preprocessing, clean)  # compiles kernels, which is not to be timed
 
     trials = []
-    shifts = [(None, None), *product(SUITES[_SUITE].test, SUITES[_SUITE].severities)]
+    shifts = [(None, None), *product(CORRUPTIONS, SEVERITIES)]
     with progress_bar("Comparing", len(shifts) * len(photos), show=progress) as advance:
         for corruption, severity in shifts:
             batch = clean if corruption is None else _corrupted(clean, corruption, severity)

@@ -15,16 +15,17 @@ _RIGHT, _WRONG = ("\N{CHECK MARK}", "#1a7f37"), ("\N{BALLOT X}", "#b42318")
 
 def save_picture(trials: Sequence[Trial], labels: Sequence[str], path: Path) -> None:
     rows = [[trial for trial in trials if (trial.corruption, trial.severity) == shift] for shift in _ROWS]
-    figure = Figure(figsize=(1.9 * len(rows[0]) + 0.4, 2.3 * len(rows)), layout="constrained")
+    figure = Figure(figsize=(1.9 * len(rows[0]) + 0.4, 2.35 * len(rows)))
+    figure.subplots_adjust(left=0.025, right=0.995, top=0.995, bottom=0.045, wspace=0.04, hspace=0.27)
     for cells, row in zip(figure.subplots(len(rows), len(rows[0]), squeeze=False), rows, strict=True):
         shift = row[0].corruption
-        cells[0].set_ylabel(f"{shift.replace('_', ' ')}, severity {row[0].severity}" if shift else "clean")
+        cells[0].set_ylabel(f"{shift.replace('_', ' ')}, severity {row[0].severity}" if shift else "clean", size=9)
         for cell, trial in zip(cells, row, strict=True):
             cell.imshow(trial.pixels)
             cell.set(xticks=[], yticks=[], frame_on=False)
             for line, (model, answer) in enumerate(trial.answers.items()):
                 mark, colour = _RIGHT if trial.right(model) else _WRONG
-                caption = f"{mark} {model}: {labels[answer].partition(',')[0][:16]}"
-                cell.text(0, -0.03 - 0.1 * line, caption, color=colour, size=8.5, va="top", transform=cell.transAxes)
+                caption = f"{mark} {model}: {labels[answer].partition(',')[0][:18]}"
+                cell.text(0, -0.03 - 0.1 * line, caption, color=colour, size=8, va="top", transform=cell.transAxes)
     with atomic_output(path) as partial:
         figure.savefig(partial, format="png", dpi=100)
