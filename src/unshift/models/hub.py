@@ -120,7 +120,9 @@ def _from_processor(processor: Any) -> Preprocessing | None:
         short_side = int(short_side / settings.get("crop_pct", 1)) if short_side < 384 else None
     else:
         size = resized["height"], resized["width"]
-    mean, std = (settings["image_mean"], settings["image_std"]) if settings.get("do_normalize") else ([0] * 3, [1] * 3)
+    mean, std = (
+        (settings["image_mean"], settings["image_std"]) if settings.get("do_normalize") else ((0,) * 3, (1,) * 3)
+    )
     interpolation: Any = Image.Resampling(settings["resample"]).name.lower()
     return Preprocessing(size=size, short_side=short_side, mean=mean, std=std, interpolation=interpolation)
 
