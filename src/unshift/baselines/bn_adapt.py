@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from unshift.baselines.errors import NotApplicableError
 from unshift.errors import UnshiftError
 from unshift.modules import shadow
 
@@ -30,7 +31,7 @@ class BNAdapt(nn.Module):
         ]
         # One image gives a layer after a linear one a single value a channel, which has no variance.
         if all(isinstance(layer, nn.BatchNorm1d) and not pool for layer in layers):
-            raise UnshiftError("BN-adapt needs BatchNorm layers over feature maps, and this model has none.")
+            raise NotApplicableError("BN-adapt needs BatchNorm layers over feature maps, and this model has none.")
         for layer in layers:
             layer.register_forward_pre_hook(partial(_restandardise, prior=prior, pool=pool))
         self.eval()

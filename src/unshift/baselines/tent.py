@@ -11,7 +11,7 @@ from torch import Tensor, nn, optim
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from unshift.errors import UnshiftError
+from unshift.baselines.errors import NotApplicableError
 from unshift.models.classifier import logits_of
 from unshift.modules import shadow
 
@@ -44,7 +44,7 @@ class Tent(nn.Module):
         norms = [layer for layer in self.model.modules() if isinstance(layer, _NORMS)]
         self.adapted = list(dict.fromkeys(weight for layer in norms for weight in layer.parameters(recurse=False)))
         if not self.adapted:
-            raise UnshiftError("Tent needs BatchNorm, GroupNorm or LayerNorm layers to adapt, and this model has none.")
+            raise NotApplicableError("Tent needs BatchNorm, GroupNorm or LayerNorm weights, and this model has none.")
         for layer in norms:
             if isinstance(layer, _BatchNorm):
                 layer.track_running_stats = False

@@ -45,6 +45,7 @@ def train(
       unshift train cifar10 --download --model resnet20 --norm group --epochs 30 -o resnet20.safetensors
     """
     check_writable(output)
+    options.protect_inputs(output, labels)
 
     from unshift.devices import resolve_device
     from unshift.models.weights import save_classifier

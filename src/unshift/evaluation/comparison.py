@@ -1,0 +1,105 @@
+"""One evaluation from start to end: choose the images and methods, run them, and record how."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from torch import nn
+
+from unshift.baselines import Tent
+from unshift.data.datasets.parts import CorruptedSet
+from unshift.errors import UnshiftError
+from unshift.evaluation.methods import DEFAULT_METHODS, PAPER, build_lineup
+from unshift.evaluation.result import Evaluation
+from unshift.evaluation.runner import Execution, Runner
+from unshift.evaluation.selection import Corruptions, select, subsample
+from unshift.evaluation.streams import RESETS, Streams
+from unshift.evaluation.summary import summarise
+from unshift.models.classifier import Classifier
+from unshift.modules import placement
+from unshift.npc import Calibration
+from unshift.reporting.environment import hardware, versions
+from unshift.training.state import digest
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """Every choice that decides the result, besides the model, its calibration and the data."""
+
+    methods: Sequence[str] | Mapping[str, nn.Module] = DEFAULT_METHODS
+    corruptions: Corruptions = "test"
+    severities: Sequence[int] | None = None
+    order: str = "sorted"
+    limit: int | None = None
+    sample: int | None = None
+    batch_size: int | None = None  # by default, that of Tent's paper
+    strength: float | None = None
+    prior: float | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for name, least in {"limit": 1, "sample": 1, "batch_size": 1, "seed": 0}.items():
+            if (value := getattr(self, name)) is not None and value < least:
+                raise UnshiftError(f"The {name.replace('_', ' ')} must be at least {least}, not {value}.")
+
+
+def compare(
+    classifier: Classifier,
+    data: CorruptedSet,
+    calibration: Calibration | None,
+    protocol: Protocol,
+    execution: Execution,
+) -> Evaluation | None:
+    """The result, or None on the processes of a job that are not its main one. Labels must be the model's indices."""
+    data = select(data, protocol.corruptions, protocol.severities)
+    data = subsample(data, limit=protocol.limit, sample=protocol.sample, seed=protocol.seed)
+    streams = Streams(data, protocol.order, protocol.seed)
+    lineup = build_lineup(
+        protocol.methods, classifier.model, calibration, data.suite, strength=protocol.strength, prior=protocol.prior
+    )
+    batch_size = PAPER[data.suite].tent_batch_size if protocol.batch_size is None else protocol.batch_size
+    has_tent = any(isinstance(method.module, Tent) for method in lineup.methods.values())
+
+    settings: dict[str, Any] = {
+        "weights": digest(classifier.model.state_dict().values()),
+        "preprocessing": classifier.preprocessing.model_dump(mode="json"),
+        "calibration": None if calibration is None else _calibration_record(calibration),
+        "origin": data.origin if data.parts else "as given, with no corruption",
+        "order": protocol.order,
+        "seed": protocol.seed,
+        "versions": versions(),
+    }
+    runner = Runner(lineup.methods, streams, classifier.preprocessing, batch_size, execution)
+    if (tally := runner.run(settings)) is None:
+        return None
+    provenance = settings | {
+        "model": classifier.name,
+        "data": data.name,
+        "official": data.official,
+        "suite": data.suite,
+        "batch_size": batch_size,
+        "reset": RESETS[protocol.order] if has_tent else "none needed: no method keeps state between batches",
+        "hardware": hardware(placement(classifier.model)[0]),
+        "processes": runner.world,
+    }
+    notes = _notes(data, calibration, protocol) if "npc" in lineup.methods else []
+    return summarise(tally, streams, data, lineup, notes, provenance)
+
+
+def _calibration_record(calibration: Calibration) -> dict[str, Any]:
+    tensors = [*(site.channel for site in calibration.targets.values()), *calibration.mixes.values()]
+    tuned_on = None if calibration.tuning is None else list(calibration.tuning.shifts)
+    return {"digest": digest(tensors), "images": calibration.origin.images, "tuned_on": tuned_on}
+
+
+def _notes(data: CorruptedSet, calibration: Calibration | None, protocol: Protocol) -> list[str]:
+    """What a reader must know before trusting the figures."""
+    if calibration is None or calibration.tuning is None or protocol.strength is not None:
+        return []
+    tested = {name for name, _ in data.parts}
+    if not (seen := tested.intersection(calibration.tuning.shifts)):
+        return []
+    return [
+        f"The calibration was tuned on {len(seen)} of the {len(tested)} kinds of corruption tested here, "
+        "so npc may gain less on shifts of other kinds."
+    ]
