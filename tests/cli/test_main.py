@@ -48,6 +48,10 @@ def test_one_thing_has_one_flag():
     assert not {"out", "gpu", "batch", "job", "thread", "checkpoint"} & spellings.keys()
 
 
+def test_no_summary_is_cut_short():
+    assert not [line for line in succeed("--help").stdout.splitlines()[1:] if line.endswith("...")]
+
+
 def test_version():
     assert succeed("--version").stdout == f"unshift {unshift.__version__}\n"
 

@@ -1,6 +1,7 @@
 """The `unshift` command: its subcommands, and the one place where errors become a sentence and an exit code."""
 
 import inspect
+import os
 import signal
 import sys
 import warnings
@@ -92,4 +93,5 @@ for _name in COMMANDS:
 def main() -> None:
     # Unwinding, where the default is to die at once, removes half-written temporary files.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")  # it logs every retry; we report the outcome
     app(prog_name="unshift")

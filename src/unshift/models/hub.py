@@ -56,8 +56,9 @@ def _fetch(name: str, file: str) -> Path:
             raise UnshiftError(f"{missing}.") from error
         if name.startswith("timm/") and name not in timm_ids():
             raise unknown_name("model", name, timm_ids()) from error
+        cause = first_line(error.__cause__ or error)
         raise UnshiftError(
-            f"Cannot download {name} from the Hugging Face hub; check the name and the network ({first_line(error)})."
+            f"Cannot download {name} from the Hugging Face hub; check the name and the network ({cause})."
         ) from error
 
 

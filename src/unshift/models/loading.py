@@ -62,7 +62,8 @@ def count_outputs(classifier: Classifier) -> int:
             output = classifier.model(torch.zeros(1, *shape, device=device, dtype=dtype))
     except Exception as error:  # the user's own model
         raise UnshiftError(
-            f"{classifier.name} cannot take an image of shape {shape}; check --size and --mean ({first_line(error)})."
+            f"{classifier.name} cannot take an image of shape {shape}; check --size and --mean, and that any "
+            f"calibration is for this model ({first_line(error)})."
         ) from error
     logits = logits_of(output)
     if logits.ndim != 2:
