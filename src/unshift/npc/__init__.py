@@ -4,5 +4,6 @@ from unshift.npc.calibrating import calibrate
 from unshift.npc.calibration import Calibration
 from unshift.npc.fast import NPC
 from unshift.npc.paper import PaperNPC
+from unshift.npc.tuning import tune
 
-__all__ = ["NPC", "Calibration", "PaperNPC", "calibrate"]
+__all__ = ["NPC", "Calibration", "PaperNPC", "calibrate", "tune"]

@@ -1,9 +1,59 @@
-"""An image's frequency bands: the discrete cosine transform of its patches, across colours too."""
+"""The input as a site: the same correction, applied to the sizes of the image's frequency bands.
+
+Clean photos have sparse bands with typical energies. Moving toward them shrinks noise, and restores detail and contrast.
+"""
 
 import math
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn.functional import conv2d, pad, pixel_shuffle, pixel_unshuffle
+
+from unshift.modules import Constants
+
+INPUT = "input"  # the site's name; an activation's always has a colon
+
+
+@dataclass(frozen=True)
+class Bands:
+    targets: Tensor  # (bands, quantiles) of the sizes
+    pedestal: Tensor  # (bands,), added to the flat bands so that they are never negative
+    floor: Tensor  # (bands,), added to each size so that a coefficient near zero is scaled, and not flipped
+
+
+class BandTransform(Constants):
+    """The cosine transform of half-overlapping patches. Folding pixels into channels makes each way one 2x2 convolution."""
+
+    analysis: Tensor
+    synthesis: Tensor
+    pedestal: Tensor
+    floor: Tensor
+
+    def __init__(self, channels: int, pedestal: Tensor, floor: Tensor) -> None:
+        hop = math.isqrt(len(pedestal) // channels) // 2
+        analysis = pixel_unshuffle(cosine_basis(channels, 2 * hop), hop)
+        synthesis = analysis.transpose(0, 1).flip(2, 3) / 4  # four patches cover each pixel
+        super().__init__(analysis=analysis, synthesis=synthesis, pedestal=pedestal, floor=floor[:, None, None])
+        self.hop = hop
+
+    def coefficients(self, images: Tensor) -> Tensor:
+        hop, (height, width) = self.hop, images.shape[2:]
+        padded = pad(images.float(), (hop, hop + -width % hop, hop, hop + -height % hop), mode="replicate")
+        return conv2d(pixel_unshuffle(padded, hop), self.analysis, self.pedestal)
+
+    def sizes(self, coefficients: Tensor) -> Tensor:
+        return (coefficients.abs() + self.floor).flatten(2)
+
+    def forward(self, images: Tensor, move: Callable[[Tensor], Tensor]) -> Tensor:
+        """The images after `move` has changed their (images, bands, patches) sizes."""
+        with torch.autocast(images.device.type, enabled=False):
+            coefficients = self.coefficients(images)
+            sizes = self.sizes(coefficients)
+            change = coefficients * ((move(sizes) - sizes) / sizes).view_as(coefficients)
+            pixels = pixel_shuffle(conv2d(change, self.synthesis), self.hop)
+        return images + pixels[:, :, : images.shape[2], : images.shape[3]].to(images.dtype)
 
 
 def cosine_basis(channels: int, side: int) -> Tensor:

@@ -9,13 +9,17 @@ from torch import Tensor
 
 from unshift.data.preprocessing import Preprocessing
 from unshift.files import PathLike
+from unshift.npc.bands import INPUT, Bands
 from unshift.npc.detector import Detector, Textures
+from unshift.npc.gate import Gate
 from unshift.npc.record import Origin, Record, TuningReport
 from unshift.npc.targets import Targets
 from unshift.sites import Layout
 from unshift.tensorfile import FileFormat
 
 FORMAT = FileFormat("calibration", version=1, max_bytes=2**30)
+
+_PATCH_SIDES = (4, 8)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,6 +33,8 @@ class Calibration:
     targets: dict[str, Targets]
     detector: Detector
     mixes: dict[str, Tensor] = field(default_factory=dict)  # (experts, channels, 4) for each site that is corrected
+    gate: Gate | None = None
+    bands: Bands | None = None
     tuning: TuningReport | None = None
 
     @property
@@ -41,7 +47,10 @@ class Calibration:
         return self.origin.preprocessing
 
     def __repr__(self) -> str:
-        return f"<Calibration of {len(self.targets)} sites from {self.origin.images} images>"
+        return f"<{'Tuned ' * bool(self.tuning)}Calibration of {len(self.sites)} sites, {self.origin.images} images>"
+
+    def channel_targets(self, name: str) -> Tensor:
+        return self.bands.targets if self.bands and name == INPUT else self.targets[name].channel
 
     def describe(self) -> dict[str, Any]:
         """A summary that JSON can hold."""
@@ -50,64 +59,100 @@ class Calibration:
             **self.origin.model_dump(mode="json", exclude={"weights", "other_calls"}),
             "shift_threshold": self.detector.threshold,
             "tuning": self.tuning and self.tuning.model_dump(mode="json"),
+            "input_corrected": INPUT in self.mixes,
             "sites": [
                 {
                     "name": name,
                     "channels": targets.channel.shape[0],
                     "quantiles": targets.channel.shape[1],
-                    "corrected": name in self.mixes,
-                    "strength": self.mixes[name][0, :, 1].mean().item() if name in self.mixes else 0.0,
+                    "strength": self._strength(name),
                 }
                 for name, targets in self.targets.items()
             ],
         }
 
+    def _strength(self, name: str) -> float | str:
+        if name not in self.mixes:
+            return "dropped"
+        return "tuned" if self.gate else self.mixes[name][0, :, 1].mean().item()
+
     def save(self, path: PathLike) -> None:
         """Write one safetensors file, atomically."""
-        tensors = {"detector/centre": self.detector.centre, "detector/whitening": self.detector.whitening}
+        tensors = {f"mix/{name}": mix for name, mix in self.mixes.items()}
         for name, targets in self.targets.items():
             tensors |= {f"channel/{name}": targets.channel, f"layer/{name}": targets.layer}
-        tensors |= {f"mix/{name}": mix for name, mix in self.mixes.items()}
-        layouts = {name: tuple(targets.layout) for name, targets in self.targets.items()}
-        record = Record(origin=self.origin, layouts=layouts, threshold=self.detector.threshold, tuning=self.tuning)
+        for name, part in (("detector", self.detector), ("gate", self.gate), ("bands", self.bands)):
+            fields = vars(part) if part else {}
+            tensors |= {f"{name}/{key}": value for key, value in fields.items() if isinstance(value, Tensor)}
+        record = Record(
+            origin=self.origin,
+            layouts={name: targets.layout for name, targets in self.targets.items()},
+            threshold=self.detector.threshold,
+            dead_zone=self.gate.dead_zone if self.gate else None,
+            tuning=self.tuning,
+        )
         FORMAT.write(path, {name: _smallest_exact(value) for name, value in tensors.items()}, record.model_dump())
 
     @classmethod
     def load(cls, path: PathLike) -> "Calibration":
-        tensors, fields = FORMAT.read(path)
+        """Read a file that `save` wrote. A damaged one raises `UnshiftError`."""
+        file = _Contents(path)
+        record, channels = file.record, file.record.origin.image_shape[0]
+        textures = Textures(channels).count
+        centre, whitening = file.take("detector/centre", textures), file.take("detector/whitening", textures, textures)
+        targets = {
+            name: Targets(
+                Layout(*layout), file.take(f"channel/{name}", None, None), file.take(f"layer/{name}", 1, None)
+            )
+            for name, layout in record.layouts.items()
+        }
+        gate = bands = None
+        if record.dead_zone is not None:
+            hidden = file.take("gate/hidden", textures + 2, None)
+            gate = Gate(hidden, file.take("gate/output", hidden.shape[1] + 1, None), record.dead_zone)
+        if gate and f"mix/{INPUT}" in file.tensors:
+            sizes = file.take("bands/targets", None, None)
+            bands = Bands(sizes, file.take("bands/pedestal", len(sizes)), file.take("bands/floor", len(sizes)))
+            if (
+                channels > 3
+                or len(sizes) not in [channels * side**2 for side in _PATCH_SIDES]
+                or bands.floor.min() <= 0
+            ):
+                raise FORMAT.damaged(path, "its bands do not fit its images")
+
+        loaded = cls(
+            record.origin, targets, Detector(centre, whitening, record.threshold), {}, gate, bands, record.tuning
+        )
+        experts = 1 + gate.output.shape[1] if gate else 1
+        for name in [INPUT] * bool(bands) + loaded.sites:
+            if f"mix/{name}" in file.tensors:
+                loaded.mixes[name] = file.take(f"mix/{name}", experts, len(loaded.channel_targets(name)), 4)
+        if file.tensors:
+            raise FORMAT.damaged(path, f"{next(iter(file.tensors))} belongs to no site")
+        return loaded
+
+
+class _Contents:
+    """A file's record, and its tensors, each checked as it is taken."""
+
+    def __init__(self, path: PathLike) -> None:
+        self.path = path
+        self.tensors, fields = FORMAT.read(path)
         try:
-            record = Record.model_validate(fields)
+            self.record = Record.model_validate(fields)
         except ValidationError as error:
             where = ".".join(map(str, error.errors()[0]["loc"]))
             raise FORMAT.damaged(path, f"its metadata has no valid {where}") from error
 
-        def take(name: str, *shape: int | None) -> Tensor:
-            tensor = tensors.pop(name, None)
-            if tensor is None or tensor.dtype not in (torch.float32, torch.float16) or not _has_shape(tensor, shape):
-                raise FORMAT.damaged(path, f"{name} is missing, or has the wrong shape or type")
-            if not tensor.isfinite().all():
-                raise FORMAT.damaged(path, f"{name} holds NaN or infinity")
-            return tensor.float()
-
-        targets = {
-            name: Targets(Layout(*layout), take(f"channel/{name}", None, None), take(f"layer/{name}", 1, None))
-            for name, layout in record.layouts.items()
-        }
-        mixes = {
-            name: take(f"mix/{name}", 1, len(site.channel), 4)
-            for name, site in targets.items()
-            if f"mix/{name}" in tensors
-        }
-        count = Textures(record.origin.image_shape[0]).count
-        detector = Detector(take("detector/centre", count), take("detector/whitening", count, count), record.threshold)
-        if tensors:
-            raise FORMAT.damaged(path, f"{next(iter(tensors))} belongs to no site")
-        return cls(record.origin, targets, detector, mixes, record.tuning)
-
-
-def _has_shape(tensor: Tensor, shape: tuple[int | None, ...]) -> bool:
-    sizes = zip(tensor.shape, shape, strict=False)
-    return tensor.ndim == len(shape) and all(size > 0 and wanted in (size, None) for size, wanted in sizes)
+    def take(self, name: str, *shape: int | None) -> Tensor:
+        tensor = self.tensors.pop(name, None)
+        if tensor is None or tensor.dtype not in (torch.float32, torch.float16) or tensor.ndim != len(shape):
+            raise FORMAT.damaged(self.path, f"{name} is missing, or of the wrong type")
+        if not all(size > 0 and wanted in (size, None) for size, wanted in zip(tensor.shape, shape, strict=True)):
+            raise FORMAT.damaged(self.path, f"{name} cannot have shape {tuple(tensor.shape)}")
+        if not tensor.isfinite().all():
+            raise FORMAT.damaged(self.path, f"{name} holds NaN or infinity")
+        return tensor.float()
 
 
 def _smallest_exact(tensor: Tensor) -> Tensor:

@@ -2,15 +2,14 @@
 
 from dataclasses import replace
 
-import torch
 from torch import Tensor, nn
 from torch.nn.functional import cosine_similarity
 
-from unshift.models.classifier import logits_of
-from unshift.modules import placement, shadow
+from unshift.modules import shadow
 from unshift.npc.calibration import Calibration
 from unshift.npc.fast import NPC
 from unshift.npc.mixes import uniform_mix
+from unshift.npc.outputs import logits_for
 
 _STRONGEST = 0.3
 _DRIFT_BUDGET = 0.02
@@ -40,8 +39,6 @@ def _tapered(calibration: Calibration, strength: float) -> Calibration:
     return replace(calibration, mixes=mixes)
 
 
-@torch.no_grad()
 def _outputs(model: nn.Module, batches: list[Tensor]) -> Tensor:
-    device, dtype = placement(model)
-    outputs = torch.cat([logits_of(model(batch.to(device, dtype, copy=True))).flatten(1) for batch in batches]).float()
-    return outputs - outputs.mean(1, keepdim=True)
+    logits = logits_for(model, batches)
+    return logits - logits.mean(1, keepdim=True)

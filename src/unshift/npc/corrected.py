@@ -21,7 +21,7 @@ class CorrectedModel(nn.Module):
         self._shapes = {
             name: (site.layout, len(site.channel)) for name, site in calibration.targets.items() if name in corrected
         }
-        self._sites = frozenset(calibration.sites)
+        self._all_sites = frozenset(calibration.sites)
         self._observe: Callable[[str, Tensor], None] | None = None  # for `site_outputs`
         self.training = False
 
@@ -47,7 +47,7 @@ class CorrectedModel(nn.Module):
 
         def observed(name: str, value: Tensor, activation: Activation) -> Tensor:
             result = visit(name, value, activation)
-            if self._observe is not None and name in self._sites:
+            if self._observe is not None and name in self._all_sites:
                 self._observe(name, result.clone())
             return result
 

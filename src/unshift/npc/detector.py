@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import conv2d
 
+from unshift.errors import UnshiftError
 from unshift.modules import Constants
 from unshift.npc.bands import cosine_basis
 
@@ -63,9 +64,13 @@ class Deviations(Constants):
     def __init__(self, detector: Detector, channels: int) -> None:
         super().__init__(centre=detector.centre, whitening=detector.whitening)
         self.textures = Textures(channels)
+        self.channels = channels
 
     def forward(self, images: Tensor) -> Tensor:
-        return (self.textures(images) - self.centre) @ self.whitening
+        if images.ndim != 4 or images.shape[1] != self.channels:
+            raise UnshiftError(f"Expected a batch of {self.channels}-channel images, not shape {tuple(images.shape)}.")
+        with torch.autocast(images.device.type, enabled=False):
+            return (self.textures(images) - self.centre) @ self.whitening
 
 
 def score(deviations: Tensor) -> Tensor:

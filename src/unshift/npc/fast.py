@@ -1,7 +1,8 @@
-"""The fast path: the same correction as the paper's, without a sort."""
+"""The fast path: the paper's correction without a sort, at the strengths that a calibration holds."""
 
 import math
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,15 +12,22 @@ from unshift import kernels
 from unshift.errors import UnshiftError
 from unshift.kernels import Correction, Relu, integrate
 from unshift.modules import Constants, placement
+from unshift.npc.bands import INPUT, BandTransform
 from unshift.npc.calibration import Calibration
 from unshift.npc.corrected import CorrectedModel, chosen_sites
 from unshift.npc.detector import Deviations, score
+from unshift.npc.gate import Gate, expert_weights
 from unshift.npc.mixes import IDENTITY, uniform_mix
-from unshift.npc.targets import Targets
 from unshift.sites import Activation
 
 
 class NPC(CorrectedModel):
+    """The model with its activations corrected. It is called as the model is, and treats each image alone.
+
+    By default the strengths are the calibration's. `strength` is instead the paper's method with one strength,
+    lambda1 * (1 - lambda2), at every site; 0 is the plain model. `sites` names the only sites to correct.
+    """
+
     def __init__(
         self,
         model: nn.Module,
@@ -30,56 +38,97 @@ class NPC(CorrectedModel):
     ) -> None:
         names = chosen_sites(calibration, sites)
         if strength is None:
-            mixes = {name: calibration.mixes[name] for name in names if name in calibration.mixes}
+            mixes = {name: mix for name, mix in calibration.mixes.items() if sites is None or name in names}
         elif math.isfinite(strength):
             mixes = {name: uniform_mix(calibration.targets[name].channel, strength) for name in names if strength}
         else:
             raise UnshiftError(f"The strength must be a finite number, not {strength}.")
         super().__init__(model, calibration, mixes)
-        self.shift_threshold = calibration.detector.threshold
-        self._index = {name: index for index, name in enumerate(mixes)}
-        self._layers = nn.ModuleList(
-            _Layer(calibration.targets[name], mix, strength or 0.0) for name, mix in mixes.items()
-        )
-        self._deviations = Deviations(calibration.detector, calibration.origin.image_shape[0])
-        self._layers.to(placement(model)[0])
-        self._deviations.to(placement(model)[0])
 
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
-        return self._run(self._correct, *args, **kwargs)
+        #: The shift score that 5% of clean images exceed, or None if calibration saw too few images to tell.
+        self.shift_threshold = calibration.detector.threshold
+        channels, bands = calibration.origin.image_shape[0], calibration.bands
+        self._deviations = Deviations(calibration.detector, channels)
+        self._bands = BandTransform(channels, bands.pedestal, bands.floor) if bands and INPUT in mixes else None
+        self._gate = _GatedMixes(calibration.gate, mixes) if calibration.gate and mixes and strength is None else None
+        self._index = {name: index for index, name in enumerate(mixes)}
+        self._sites = nn.ModuleList(_Site(calibration, name, mix, strength or 0.0) for name, mix in mixes.items())
+        for part in self.children():
+            if part is not self._interceptor:
+                part.to(placement(model)[0])
+
+    def forward(self, images: Tensor | None = None, /, *args: Any, **kwargs: Any) -> Any:
+        if images is not None:
+            images, mixes = self._prepare(images)
+            return self._run(partial(self._correct, mixes), images, *args, **kwargs)
+        for key, value in kwargs.items():
+            if isinstance(value, Tensor) and value.ndim == 4:
+                images, mixes = self._prepare(value)
+                return self._run(partial(self._correct, mixes), **{**kwargs, key: images})
+        raise UnshiftError("The corrected model was called without a batch of images.")
 
     def shift_score(self, batch: Tensor) -> Tensor:
+        """One number for each image: about 1 for those like the calibration images, and higher further from them."""
         return score(self._deviations(batch))
 
     def forward_with_score(self, batch: Tensor) -> tuple[Any, Tensor]:
         return self(batch), self.shift_score(batch)
 
-    def _correct(self, name: str, value: Tensor, activation: Activation) -> Tensor:
-        return self._layers[self._index[name]](value, activation)
+    def _prepare(self, images: Tensor) -> tuple[Tensor, tuple[Tensor, ...] | None]:
+        """The corrected input, and each site's mix for these images if that is not its fixed one."""
+        if self._gate is None:
+            return images, None
+        with torch.autocast(images.device.type, enabled=False):
+            mixes = self._gate(self._deviations(images))
+        if self._bands is not None:
+            index = self._index[INPUT]
+            images = self._bands(images, partial(self._sites[index].move, mix=mixes[index], relu=Relu.AFTER))
+        return images, mixes
+
+    def _correct(self, mixes: tuple[Tensor, ...] | None, name: str, value: Tensor, activation: Activation) -> Tensor:
+        index, (layout, _) = self._index[name], self._shapes[name]
+        source = value if activation.is_relu else activation.apply(value)
+        planes = layout.planes(source)
+        result = self._sites[index].move(
+            planes,
+            mixes[index] if mixes else None,
+            Relu.BEFORE if activation.is_relu else Relu.NONE,
+            overwrite=activation.inplace or source is not value,
+        )
+        return source if result is planes and planes.data_ptr() == source.data_ptr() else layout.restore(result, source)
 
 
-class _Layer(Constants):
+class _Site(Constants):
     table: Tensor
     layer_table: Tensor
     mix: Tensor
 
-    def __init__(self, targets: Targets, mix: Tensor, layer_strength: float) -> None:
-        super().__init__(
-            table=integrate(targets.channel), layer_table=integrate(targets.layer), mix=mix + torch.tensor(IDENTITY)
-        )
-        self.layout, self.layer_strength = targets.layout, layer_strength
+    def __init__(self, calibration: Calibration, name: str, mix: Tensor, layer_strength: float) -> None:
+        table = integrate(calibration.channel_targets(name))
+        layer_table = integrate(calibration.targets[name].layer) if layer_strength else table[:1]
+        super().__init__(table=table, layer_table=layer_table, mix=mix[:1] + torch.tensor(IDENTITY))
+        self.layer_strength = layer_strength
 
-    def forward(self, value: Tensor, activation: Activation) -> Tensor:
-        source = value if activation.is_relu else activation.apply(value)
-        planes = self.layout.planes(source)
-        result = kernels.correct(
-            planes,
-            Correction(self.table, self.mix, self.layer_table, self.layer_strength),
-            Relu.BEFORE if activation.is_relu else Relu.NONE,
-            overwrite=activation.inplace or source is not value,
-        )
-        return (
-            source
-            if result is planes and planes.data_ptr() == source.data_ptr()
-            else self.layout.restore(result, source)
-        )
+    def move(self, planes: Tensor, mix: Tensor | None, relu: Relu, overwrite: bool = False) -> Tensor:
+        correction = Correction(self.table, self.mix if mix is None else mix, self.layer_table, self.layer_strength)
+        return kernels.correct(planes, correction, relu, overwrite=overwrite)
+
+
+class _GatedMixes(Constants):
+    """Every site's mix for each image, from one matrix product."""
+
+    hidden: Tensor
+    output: Tensor
+    experts: Tensor
+    identity: Tensor
+
+    def __init__(self, gate: Gate, mixes: dict[str, Tensor]) -> None:
+        experts = torch.cat(list(mixes.values()), dim=1)
+        identity = torch.tensor(IDENTITY).repeat(experts.shape[1])
+        super().__init__(hidden=gate.hidden, output=gate.output, experts=experts.flatten(1), identity=identity)
+        self.dead_zone = gate.dead_zone
+        self.channels = [mix.shape[1] for mix in mixes.values()]
+
+    def forward(self, deviations: Tensor) -> tuple[Tensor, ...]:
+        weights = expert_weights(deviations, self.hidden, self.output, self.dead_zone)
+        return torch.addmm(self.identity, weights, self.experts).unflatten(1, (-1, 4)).split(self.channels, dim=1)

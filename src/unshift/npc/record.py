@@ -21,15 +21,17 @@ class TuningReport(BaseModel):
     held_out_images: int
     plain_agreement: Share  # on shifted images
     corrected_agreement: Share
-    harm: Share  # the share of clean images whose answer the correction changes
-    back_off: Share  # the share of the fitted strengths that was kept; 0 is the plain model
+    clean_agreement: Share
+    harm: Share  # the clean accuracy lost, if the plain model's confidences are right
+    left_alone: Share  # the share of clean images that the harm budget keeps from any correction
+    helps: bool  # if not, the tuned calibration is the plain model
 
     @property
     def gain(self) -> float:
         return self.corrected_agreement - self.plain_agreement
 
     def summary(self) -> str:
-        if self.back_off == 0:
+        if not self.helps:
             return (
                 f"Tuning cannot help this model: on {self.held_out_images} held-out images no correction gained under "
                 "shift without harming clean images, so the tuned calibration leaves the model as it is."
@@ -37,7 +39,8 @@ class TuningReport(BaseModel):
         return (
             f"On {self.held_out_images} held-out images, shifted images keep the clean answer "
             f"{self.corrected_agreement:.1%} of the time, up from {self.plain_agreement:.1%} "
-            f"(a gain of {100 * self.gain:.1f} points); the harm is that {self.harm:.1%} of clean answers change."
+            f"(a gain of {100 * self.gain:.1f} points). Clean images keep it {self.clean_agreement:.1%} of the time "
+            f"(an expected harm of {100 * self.harm:.2f} points of accuracy)."
         )
 
 
@@ -58,4 +61,5 @@ class Record(BaseModel):
     origin: Origin
     layouts: dict[str, tuple[Annotated[int, Field(ge=0, lt=8)], Annotated[int, Field(ge=0, lt=8)]]]
     threshold: FiniteFloat | None
+    dead_zone: FiniteFloat | None  # the gate's, if there is one
     tuning: TuningReport | None

@@ -1,0 +1,15 @@
+"""A model's logits over several batches."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+
+from unshift.models.classifier import logits_of
+from unshift.modules import placement
+
+
+@torch.no_grad()
+def logits_for(model: nn.Module, batches: Iterable[Tensor]) -> Tensor:
+    device, dtype = placement(model)
+    return torch.cat([logits_of(model(batch.to(device, dtype, copy=True))).flatten(1).float() for batch in batches])

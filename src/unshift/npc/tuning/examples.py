@@ -1,0 +1,104 @@
+"""Tuning's examples: clean images, and shifted copies of them."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unshift.data.batches import Images, image_batches
+from unshift.data.loading import map_ahead
+from unshift.data.preprocessing import Pixels, Preprocessing
+from unshift.errors import UnshiftError
+from unshift.npc.calibrating import require_model_input
+from unshift.npc.tuning.shifts import Shift
+
+MOST_IMAGES = 4096
+_CLEAN_EVERY = 4
+_SECOND_SHIFT = 0.25  # the chance of another shift on top: real ones come together
+_READ_AT_ONCE = 64
+
+
+class Pair(NamedTuple):
+    indices: Tensor
+    clean: Tensor
+    shifted: Tensor
+
+
+@dataclass(frozen=True)
+class Examples:
+    pixels: Pixels  # (images, height, width, channels)
+    preprocessing: Preprocessing
+    shifts: list[Shift]
+    device: torch.device
+
+    def __len__(self) -> int:
+        return len(self.pixels)
+
+    def clean(self, batch_size: int) -> Iterator[Tensor]:
+        for start in range(0, len(self), batch_size):
+            yield self._inputs(self.pixels[start : start + batch_size])
+
+    def shifted(self, batch_size: int) -> Iterator[Tensor]:
+        """Each image under one shift, the same at every call."""
+        for start in range(0, len(self), batch_size):
+            indices = range(start, min(start + batch_size, len(self)))
+            shifts = (self.shifts[index % len(self.shifts)] for index in indices)
+            pairs = zip(shifts, indices, strict=True)
+            yield self._inputs(
+                np.stack([shift.apply(self.pixels[at], np.random.default_rng(at)) for shift, at in pairs])
+            )
+
+    def pairs(self, steps: range, batch_size: int, seed: int) -> Iterator[Pair]:
+        """A random batch for each step. Some of its shifted images are clean, so that those stay as they are."""
+
+        def draw(step: int) -> Pair:
+            rng = np.random.default_rng([seed, step])
+            indices = rng.integers(len(self), size=batch_size)
+            clean = self.pixels[indices]
+            shifted = [self._shift(image, rng) if at % _CLEAN_EVERY else image for at, image in enumerate(clean)]
+            return Pair(torch.from_numpy(indices), self._inputs(clean), self._inputs(np.stack(shifted)))
+
+        # On a CPU the model needs the cores; and a user's shift draws on torch's one global generator.
+        threaded = self.device.type != "cpu" and not any(shift.is_own for shift in self.shifts)
+        return map_ahead(draw, steps, workers=None if threaded else 0)
+
+    def _shift(self, image: Pixels, rng: np.random.Generator) -> Pixels:
+        for _ in range(1 + (rng.random() < _SECOND_SHIFT)):
+            image = self.shifts[rng.integers(len(self.shifts))].apply(image, rng)
+        return image
+
+    def _inputs(self, pixels: Pixels) -> Tensor:
+        return self.preprocessing.normalise(pixels, self.device)
+
+
+def read_pixels(images: Images, preprocessing: Preprocessing, seed: int) -> list[Pixels]:
+    """A uniform sample of at most MOST_IMAGES of the images, as u8 pixels, in random order."""
+    rng, kept, seen, clipped = np.random.default_rng(seed), list[Pixels](), 0, 0.0
+    for batch in image_batches(images, _READ_AT_ONCE):
+        require_model_input(batch)
+        if batch.shape[1] != preprocessing.channels:
+            raise UnshiftError(
+                f"The images have {batch.shape[1]} channels, and the calibration {preprocessing.channels}."
+            )
+        pixels = preprocessing.denormalise(batch.detach().float().cpu())
+        pixels = pixels[pixels.flatten(1).isfinite().all(1)]
+        if len(pixels) and pixels.abs().max() > 16:
+            raise UnshiftError(
+                f"With the calibration's mean and std, pixels run from {pixels.min():.3g} to {pixels.max():.3g} and "
+                "not from 0 to 1; for a model that takes 0..255, calibrate with mean=0 and std=1/255."
+            )
+        clipped += ((pixels - 0.5).abs() > 0.55).float().mean((1, 2, 3)).sum().item()
+        for image in (pixels.clamp(0, 1) * 255).round().byte().permute(0, 2, 3, 1).numpy():
+            seen += 1
+            if seen <= MOST_IMAGES:
+                kept.append(preprocessing.fit(image.copy()))
+            elif (slot := rng.integers(seen)) < MOST_IMAGES:
+                kept[slot] = preprocessing.fit(image.copy())
+    if clipped > 0.01 * seen:
+        message = f"{clipped / seen:.0%} of the pixels lie outside 0..1 and were clipped; are mean and std right?"
+        warnings.warn(message, stacklevel=4)
+    return [kept[index] for index in rng.permutation(len(kept))]

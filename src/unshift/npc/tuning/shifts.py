@@ -1,0 +1,84 @@
+"""The shifts that tuning practises on."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor
+
+from unshift.corruptions import SUITES, corrupt, suite_for
+from unshift.data.preprocessing import Pixels
+from unshift.errors import UnshiftError, first_line, unknown_name
+from unshift.npc.tuning.everyday import EVERYDAY
+
+OwnShift = Callable[[Tensor], Tensor]  # one image of (1, channels, height, width), with pixels in 0..1
+Shifts = str | Sequence[str | OwnShift]
+
+_KNOWN = list(dict.fromkeys([*SUITES["imagenet"].names, *SUITES["mnist"].names, *EVERYDAY]))
+
+
+class Shift(NamedTuple):
+    name: str
+    apply: Callable[[Pixels, Generator], Pixels]
+    is_own: bool = False
+
+
+def as_list(shifts: Shifts) -> list[str | OwnShift]:
+    """The caller's shifts, each checked to be a known name or a callable."""
+    listed = list(shifts) if isinstance(shifts, Sequence) and not isinstance(shifts, str) else [shifts]
+    if not listed:
+        raise UnshiftError('Tuning needs at least one shift; the default is "all".')
+    for shift in listed:
+        if not callable(shift) and shift not in ("all", "held-out", *_KNOWN):
+            raise unknown_name("shift", str(shift), ["all", "held-out", *_KNOWN])
+    return listed  # type: ignore[return-value]
+
+
+def resolve(shifts: Shifts, height: int, width: int, channels: int) -> list[Shift]:
+    suite = suite_for(height, width, channels)
+    groups = {"all": list(dict.fromkeys([*SUITES["imagenet"].names, *SUITES[suite].names, *EVERYDAY]))}
+    # Nothing that the images' own benchmark tests. MNIST-C has no tuning corruptions, so it takes the kinds it lacks.
+    groups["held-out"] = [name for name in SUITES["imagenet"].names if name not in SUITES[suite].test]
+    resolved = []
+    for shift in as_list(shifts):
+        if callable(shift):
+            name = getattr(shift, "__name__", type(shift).__name__)
+            resolved.append(Shift(name, partial(_apply_own, shift, name), is_own=True))
+        else:
+            resolved += [Shift(name, partial(_apply_named, name, suite)) for name in groups.get(shift, [shift])]
+    return resolved
+
+
+def _apply_named(name: str, suite: str, image: Pixels, rng: Generator) -> Pixels:
+    if name in EVERYDAY:
+        return _to_pixels(EVERYDAY[name](image.astype(np.float32) / 255, rng.uniform(0.2, 1), rng))
+    homes = [home for home in SUITES.values() if name in home.names]
+    if suite != "mnist" and name in SUITES[suite].names:
+        homes = [SUITES[suite]]
+    home = homes[rng.integers(len(homes))]
+    return corrupt(image, name, home.severities[rng.integers(len(home.severities))], suite=home.name, rng=rng)
+
+
+def _apply_own(shift: OwnShift, name: str, image: Pixels, rng: Generator) -> Pixels:
+    given = torch.tensor(image).permute(2, 0, 1)[None].contiguous() / 255
+    shape = given.shape
+    with torch.random.fork_rng(devices=[]), torch.no_grad():
+        torch.default_generator.manual_seed(int(rng.integers(2**62)))
+        try:
+            shifted = torch.as_tensor(shift(given)).cpu()
+        except Exception as error:  # the user's own code
+            raise UnshiftError(
+                f"The shift {name} failed on a float tensor of shape {tuple(shape)} ({first_line(error)})."
+            ) from error
+    if shifted.shape != shape:
+        raise UnshiftError(f"The shift {name} changed the shape from {tuple(shape)} to {tuple(shifted.shape)}.")
+    if not shifted.is_floating_point() or not shifted.isfinite().all():
+        raise UnshiftError(f"The shift {name} must return finite floats, with pixels in 0..1.")
+    return _to_pixels(shifted[0].float().permute(1, 2, 0).numpy())
+
+
+def _to_pixels(floats: np.ndarray) -> Pixels:
+    return (floats.clip(0, 1) * 255).round().astype(np.uint8)

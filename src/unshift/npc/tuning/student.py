@@ -1,0 +1,119 @@
+"""The corrected model with its strengths and gate as parameters."""
+
+import math
+from dataclasses import replace
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from unshift.kernels import integrate
+from unshift.models.classifier import logits_of
+from unshift.modules import placement
+from unshift.npc.bands import INPUT, Bands, BandTransform
+from unshift.npc.calibration import Calibration
+from unshift.npc.corrected import CorrectedModel
+from unshift.npc.detector import Deviations, Textures
+from unshift.npc.gate import Gate, expert_weights
+from unshift.npc.mixes import IDENTITY, as_mix
+from unshift.npc.tuning.gradient import move
+from unshift.sites import Activation
+
+EXPERTS = 7
+_GATE_UNITS = 32
+_SHARED_PACE, _CHANNEL_PACE = 0.25, 0.5
+_USEFULNESS_MEMORY = 0.98
+
+
+class Student(CorrectedModel):
+    """`calibration` must have its bands. Each site's strengths are a part that all its channels share, plus their own."""
+
+    def __init__(self, model: nn.Module, calibration: Calibration, bands: Bands, seed: int) -> None:
+        super().__init__(model, calibration, calibration.sites)
+        self.calibration = replace(calibration, bands=bands)
+        device, self.dtype = placement(model)
+        channels = calibration.origin.image_shape[0]
+        self.deviations = Deviations(calibration.detector, channels).to(device)
+        self.bands = BandTransform(channels, bands.pedestal, bands.floor).to(device)
+
+        generator, inputs = torch.Generator().manual_seed(seed), Textures(channels).count + 2
+        self.hidden = _initial(inputs, _GATE_UNITS, generator, device)
+        self.output = _initial(_GATE_UNITS + 1, EXPERTS - 1, generator, device)
+
+        self.active = [INPUT, *calibration.sites]
+        targets = [self.calibration.channel_targets(name).to(device) for name in self.active]
+        self.tables = {name: integrate(found) for name, found in zip(self.active, targets, strict=True)}
+        self.widths = [len(found) for found in targets]
+        self.site_of_channel = torch.repeat_interleave(torch.tensor(self.widths)).to(device)
+        self.target_mean = torch.cat([found.mean(1) for found in targets])
+        spreads = [found.std(1, correction=0) for found in targets]
+        self.spread = torch.cat([spreads[0], *(spread + 0.1 * spread.mean() for spread in spreads[1:])])
+        # Scaling turns about the target's mean; but a band's size is scaled from zero, unless the band is flat.
+        self.pivot = self.target_mean.clone()
+        self.pivot[: self.widths[0]] *= bands.pedestal.to(device) > 0
+        self.shared = nn.Parameter(torch.zeros(EXPERTS, len(self.widths), 4, device=device))
+        self.own = nn.Parameter(torch.zeros(EXPERTS, sum(self.widths), 4, device=device))
+
+        self.positions: dict[str, int] = {}
+        self.usefulness = torch.zeros(len(self.widths), device=device)
+
+    def parameter_groups(self) -> list[dict[str, object]]:
+        return [{"params": [self.shared, self.own], "lr": 0.02}, {"params": [self.hidden, self.output], "lr": 0.006}]
+
+    def strengths(self) -> Tensor:
+        """Shape, mean, scale and offset for each expert and channel."""
+        strengths = _SHARED_PACE * self.shared[:, self.site_of_channel] + _CHANNEL_PACE * self.own
+        # The expert that is always on has no fixed scale or offset, which would move clean images too.
+        return torch.cat([strengths[:1] * strengths.new_tensor([1, 1, 0, 0]), strengths[1:]])
+
+    def experts(self) -> Tensor:
+        shape, mean, scale, offset = self.strengths().unbind(-1)
+        return as_mix(shape, mean, scale, offset * self.spread - scale * self.pivot, self.target_mean)
+
+    def forward(self, images: Tensor, *, input_only: bool = False) -> tuple[Tensor, Tensor | None]:
+        """The corrected input and, unless that is enough, the logits."""
+        weights = expert_weights(self.deviations(images), self.hidden, self.output)
+        changes = torch.einsum("ie,eck->ick", weights, self.experts()).contiguous()
+        if changes.requires_grad and not input_only:
+            changes.register_hook(partial(self._credit_sites, changes.detach()))
+        mixes = dict(zip(self.tables, (changes + changes.new_tensor(IDENTITY)).split(self.widths, 1), strict=True))
+        if INPUT in self.active:
+            images = self.bands(images, lambda sizes: self._move(INPUT, sizes, mixes).relu())
+        if input_only:
+            return images, None
+        return images, logits_of(self._run(partial(self._correct, mixes), images.to(self.dtype).clone())).flatten(
+            1
+        ).float()
+
+    def fitted(self) -> Calibration:
+        experts = dict(zip(self.tables, self.experts().detach().cpu().split(self.widths, 1), strict=True))
+        return replace(
+            self.calibration,
+            mixes={name: experts[name] for name in self.active},
+            gate=Gate(self.hidden.detach().cpu(), self.output.detach().cpu()),
+            bands=self.calibration.bands if INPUT in self.active else None,
+        )
+
+    def _correct(self, mixes: dict[str, Tensor], name: str, value: Tensor, activation: Activation) -> Tensor:
+        # Backward needs the activation's result, which the model would overwrite if it were `value` itself.
+        activated = (
+            value.relu() if activation.is_relu else activation.apply(value.clone() if activation.inplace else value)
+        )
+        if name not in self.active:
+            return activated
+        layout, _ = self._shapes[name]
+        return layout.restore(self._move(name, layout.planes(activated), mixes), activated)
+
+    def _move(self, name: str, planes: Tensor, mixes: dict[str, Tensor]) -> Tensor:
+        self.positions[name] = planes.shape[2]
+        return move(planes, self.tables[name], mixes[name])
+
+    def _credit_sites(self, changes: Tensor, gradient: Tensor) -> None:
+        """How much the loss would rise without each site, estimated by the Fisher information of its strength."""
+        per_channel = (changes * gradient).sum(2)
+        per_site = torch.stack([part.sum(1) for part in per_channel.split(self.widths, 1)], dim=1)
+        self.usefulness = _USEFULNESS_MEMORY * self.usefulness + per_site.square().mean(0).nan_to_num(0, 0, 0)
+
+
+def _initial(inputs: int, outputs: int, generator: torch.Generator, device: torch.device) -> nn.Parameter:
+    return nn.Parameter((torch.randn(inputs, outputs, generator=generator) / math.sqrt(inputs)).to(device))

@@ -1,0 +1,138 @@
+"""Tuning from start to end."""
+
+import math
+import warnings
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import nn
+
+from unshift.data.batches import Images, count_images
+from unshift.errors import UnshiftError
+from unshift.modules import placement, require_eager, shadow
+from unshift.npc.bands import Bands, BandTransform
+from unshift.npc.calibration import Calibration
+from unshift.npc.corrected import require_calibration
+from unshift.npc.detector import Textures, fit_detector
+from unshift.npc.fingerprint import require_match
+from unshift.npc.outputs import logits_for
+from unshift.npc.record import TuningReport
+from unshift.npc.targets import sum_sorted_channels
+from unshift.npc.tuning.budget import back_off
+from unshift.npc.tuning.examples import Examples, read_pixels
+from unshift.npc.tuning.fitting import Schedule, fit
+from unshift.npc.tuning.shifts import Shifts, as_list, resolve
+from unshift.npc.tuning.student import Student
+from unshift.progress import progress_bar
+
+MIN_IMAGES = 32
+_HELD_OUT_SHARE, _MOST_HELD_OUT = 0.2, 600
+_SMALL_SIDE = 64
+_DEFAULT_STEPS, _MOST_EPOCHS = 600, 12
+_BAND_IMAGES, _BAND_QUANTILES = 256, 64
+
+
+def tune(
+    model: nn.Module,
+    calibration: Calibration,
+    images: Images,
+    *,
+    shifts: Shifts = "all",
+    seed: int = 0,
+    steps: int | None = None,
+    progress: bool = False,
+) -> Calibration:
+    """A new calibration whose strengths undo `shifts` as far as they can, fitted to clean images without labels.
+
+    `shifts` is "all", "held-out" (nothing that the corruption benchmarks test), or a list of names and callables.
+    A callable takes a (1, channels, height, width) tensor of pixels in 0..1, and returns the shifted one.
+    The result's `.tuning` reports the gain and the harm on images that were held out.
+    """
+    if steps is not None and steps < 1:
+        raise UnshiftError(f"Tuning needs at least one step, not {steps}.")
+    with torch.inference_mode(False), torch.enable_grad():
+        training, held_out = split_examples(model, calibration, images, shifts, seed)
+        schedule = plan(training, steps, seed)
+        with progress_bar("Tuning", schedule.input_steps + schedule.model_steps, show=progress) as advance:
+            student = new_student(model, calibration, training, schedule)
+            fit(student, training, logits_for(shadow(model), training.clean(schedule.batch_size)), schedule, advance)
+            tuned, verdict = back_off(model, student.fitted(), held_out, schedule.batch_size)
+    report = TuningReport(
+        shifts=tuple(shift.name for shift in training.shifts),
+        seed=seed,
+        steps=schedule.model_steps,
+        held_out_images=len(held_out),
+        **verdict._asdict(),
+    )
+    if not report.helps:
+        warnings.warn(report.summary(), stacklevel=2)
+    return replace(tuned, tuning=report)
+
+
+def check_tuning(image_count: int | None, shifts: Shifts) -> None:
+    """What can be refused before any image is read."""
+    as_list(shifts)
+    if image_count is not None and image_count < MIN_IMAGES:
+        raise UnshiftError(f"Tuning needs at least {MIN_IMAGES} images, and there are {image_count}; 1,000 is plenty.")
+
+
+def split_examples(
+    model: nn.Module, calibration: Calibration, images: Images, shifts: Shifts, seed: int
+) -> tuple[Examples, Examples]:
+    """The examples to fit to and those to hold out, once everything that could fail later has been tried."""
+    require_eager(model)
+    require_calibration(calibration)
+    check_tuning(count_images(images), shifts)
+    preprocessing = calibration.preprocessing
+    if preprocessing is None:
+        raise UnshiftError("Tuning needs to know the images' normalisation; pass mean and std to calibrate.")
+    if preprocessing.channels not in (1, 3):
+        raise UnshiftError(f"Tuning shifts grey or colour images, and these have {preprocessing.channels} channels.")
+    require_match(calibration.origin.weights, model)
+    pixels = read_pixels(images, preprocessing, seed)
+    check_tuning(len(pixels), shifts)
+    resolved = resolve(shifts, *pixels[0].shape)
+    for shift in resolved:
+        shift.apply(pixels[0], np.random.default_rng(seed))
+    held = min(math.ceil(_HELD_OUT_SHARE * len(pixels)), _MOST_HELD_OUT)
+    device = placement(model)[0]
+    return Examples(np.stack(pixels[held:]), preprocessing, resolved, device), Examples(
+        np.stack(pixels[:held]), preprocessing, resolved, device
+    )
+
+
+def plan(training: Examples, steps: int | None, seed: int) -> Schedule:
+    batch_size = 32 if _is_small(training) else 16
+    steps = steps or min(_DEFAULT_STEPS, _MOST_EPOCHS * len(training) // batch_size)
+    return Schedule(min(steps, _DEFAULT_STEPS), steps, batch_size, seed)
+
+
+@torch.no_grad()
+def new_student(model: nn.Module, calibration: Calibration, training: Examples, schedule: Schedule) -> Student:
+    # Fitted again without the held-out images, which would otherwise look cleaner to the gate than new ones will.
+    textures = Textures(training.preprocessing.channels).to(training.device)
+    detector = fit_detector(torch.cat([textures(batch) for batch in training.clean(schedule.batch_size)]).cpu())
+    return Student(model, replace(calibration, detector=detector), _calibrate_bands(training, schedule), schedule.seed)
+
+
+def _calibrate_bands(training: Examples, schedule: Schedule) -> Bands:
+    side, preprocessing = 4 if _is_small(training) else 8, training.preprocessing
+    extreme = max(
+        max(abs(mean), abs(1 - mean)) / std for mean, std in zip(preprocessing.mean, preprocessing.std, strict=True)
+    )
+    pedestal = torch.zeros(preprocessing.channels * side**2)
+    pedestal[:: side**2] = 1.5 * extreme * side * math.sqrt(preprocessing.channels)
+    transform = BandTransform(preprocessing.channels, pedestal, torch.zeros_like(pedestal)).to(training.device)
+    sample = replace(training, pixels=training.pixels[:_BAND_IMAGES])
+    sums = [
+        sum_sorted_channels(transform.sizes(transform.coefficients(batch)), _BAND_QUANTILES)
+        for batch in sample.clean(schedule.batch_size)
+    ]
+    sizes = (torch.stack(sums).sum(0) / len(sample)).float().cpu()
+    floor = 0.1 * sizes.std(1) + 1e-4 * extreme
+    return Bands(sizes + floor[:, None], pedestal, floor)
+
+
+def _is_small(examples: Examples) -> bool:
+    return min(examples.preprocessing.size) <= _SMALL_SIDE
