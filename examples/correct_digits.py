@@ -41,7 +41,7 @@ def main():
 
     # Only clean images, and no labels, go into the correction.
     calibration = unshift.calibrate(model, train_images, mean=[0.0], std=[1.0])
-    calibration = unshift.tune(model, calibration, train_images)
+    calibration = unshift.tune(model, calibration, train_images, steps=100)
     robust = unshift.NPC(model, calibration)
 
     for name, shown in (("clean", test_images), ("faded", 0.3 * test_images + 0.5)):

@@ -8,7 +8,6 @@ import warnings
 from collections.abc import Callable
 from functools import wraps
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated, Any
 
 import typer
@@ -84,8 +83,6 @@ def _help(command: Callable[..., None]) -> str:
 
 
 for _name in COMMANDS:
-    if find_spec(f"unshift.cli.{_name}") is None:
-        continue
     _command = getattr(import_module(f"unshift.cli.{_name}"), _name)
     app.command(_name, help=_help(_command))(_with_plain_errors(_command))
 
