@@ -32,7 +32,7 @@ def test_help_has_an_example_that_parses(name):
 @pytest.mark.parametrize("name", COMMANDS)
 def test_every_option_is_explained_and_the_usual_ones_are_there(name):
     assert all(parameter.help for parameter in PARSERS[name].params)
-    assert "--json" in OPTIONS[name]
+    assert "--json" in OPTIONS[name] or name == "export"  # its only result is the file
     if "--weights" in OPTIONS[name]:
         assert {"--model", "--mean", "--std", "--size"} <= OPTIONS[name].keys()
     if "--model" in OPTIONS[name] and name != "export":
