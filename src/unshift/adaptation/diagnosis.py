@@ -5,7 +5,7 @@ from operator import itemgetter
 
 from unshift.adaptation.selection import Checkpoint, chosen_checkpoint
 
-_DOMINANT_ACCURACY = 0.95
+_DOMINANT_ACCURACY = 0.9
 _ROUNDS_OF_DOMINANCE = 3
 
 

@@ -3,15 +3,16 @@
 import torch
 from torch import Tensor
 
-from unshift.adaptation.neighbours import agreement, propagate
+from unshift.adaptation.neighbours import agreement, class_shares, propagate
 
 _TEMPERATURE = 0.5
-_FLOOR = 0.8
-_COHESION_GIVEN_UP = 0.025
+_FLOOR = 0.6  # of an even share
+_PLAINLY_SKEWED = 6  # times the floor
+_COHESION_GIVEN_UP = 0.02
 
 
 def class_floors(source_shares: Tensor) -> Tensor:
-    """The share of the target under which a class counts as starved: near an even one, unless the source has less."""
+    """The share of the target under which a class counts as starved. It is lower for one that the source has few of."""
     return _FLOOR * torch.minimum(1 / source_shares.count_nonzero(), 2 * source_shares)
 
 
@@ -23,7 +24,11 @@ def pseudo_labels(logits: Tensor, neighbours: Tensor, floors: Tensor) -> tuple[T
     If they are only the fringes of other classes, neighbours start to disagree, and the offer is withdrawn.
     """
     logits = logits / _TEMPERATURE
-    plain, lifted = (propagate(each.softmax(1), neighbours).max(1) for each in (logits, logits + _lift(logits, floors)))
+    plain = propagate(logits.softmax(1), neighbours).max(1)
+    # No merge of two or three classes explains one this large, and a large class has fringes that hang together.
+    if class_shares(plain.indices, len(floors)).max() > _PLAINLY_SKEWED * floors.max():
+        return plain
+    lifted = propagate((logits + _lift(logits, floors)).softmax(1), neighbours).max(1)
     before, after = (agreement(each.indices, neighbours, len(floors)) for each in (plain, lifted))
     return lifted if after > before - _COHESION_GIVEN_UP else plain
 

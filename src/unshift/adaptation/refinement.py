@@ -14,17 +14,18 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
-from unshift.adaptation.neighbours import class_shares, directions, nearest, thumbnails
+from unshift.adaptation.neighbours import class_shares, directions, nearest
 from unshift.adaptation.network import Network, classify, encode
 from unshift.adaptation.pseudo_labels import class_floors, pseudo_labels, surest_of_each_class
 from unshift.adaptation.schedule import Schedule, rounds
-from unshift.adaptation.views import polarity_differs, safe_views
+from unshift.adaptation.views import in_polarity_of, safe_views
 from unshift.training.state import Part
 
-_SOURCE_ONLY_SHARE = 0.12  # of the steps, at the start
-_KEPT_FIRST, _KEPT_LAST = 0.5, 0.95  # the share of each class's pseudo-labels that is trusted
+_SOURCE_ONLY_LEAST, _SOURCE_ONLY_MOST = 0.1, 0.25  # shares of the steps, at the start
+_READY_ACCURACY = 0.8
+_KEPT_FIRST, _KEPT_LAST = 0.55, 0.95  # the share of each class's pseudo-labels that is trusted
+_LIFT_UNTIL = 0.7
 _NEIGHBOURS = 10
-_PIXEL_WEIGHT = 1.0
 _LABEL_SMOOTHING = 0.1
 _WARM_UP_STEPS = 20
 _VALUES_PER_DRAW = 2**20
@@ -34,16 +35,16 @@ class RefinementStage:
     name = "refinement"
 
     def __init__(self, source_network: Network, source: Tensor, target: Tensor, schedule: Schedule) -> None:
+        source = source[torch.randperm(len(source), device=source.device)[: schedule.anchor_images]]
         self.student, self.network = copy.deepcopy(source_network), copy.deepcopy(source_network)
-        self.source, self.target, self.schedule = source, target, schedule
+        self.source, self.target, self.schedule = in_polarity_of(target, source), target, schedule
         self.rounds = rounds(schedule.refine_steps, schedule.refine_rounds)
 
         self.source_labels = classify(source_network, source)
         classes = encode(source_network, source[:1])[1].shape[1]
         self.floors = class_floors(class_shares(self.source_labels, classes))
-        probed = torch.randperm(len(source), device=source.device)[: schedule.probed_images]
+        probed = slice(schedule.probed_images)
         self.views = safe_views(partial(classify, source_network), source[probed], self.source_labels[probed])
-        self.orient = polarity_differs(source, target)
 
         self.optimizer = torch.optim.AdamW(schedule.unfreeze(self.student.encoder))
         self.parts: dict[str, Part] = {"student": self.student, "network": self.network, "optimizer": self.optimizer}
@@ -73,24 +74,28 @@ class RefinementStage:
 
     def _batches(self, count: int, progress: float) -> Iterator[tuple[Tensor, Tensor]]:
         size = self.schedule.batch_size
-        source_view = partial(self.views.of_source, target=self.target, orient=self.orient)
-        if progress <= _SOURCE_ONLY_SHARE:
+        source_view = partial(self.views.of_source, target=self.target)
+        if progress <= _SOURCE_ONLY_LEAST or (progress <= _SOURCE_ONLY_MOST and not self._knows(source_view)):
             yield from _draw(self.source, self.source_labels, source_view, count, size + size // 2)
             return
-        kept = _KEPT_FIRST + (_KEPT_LAST - _KEPT_FIRST) * (progress - _SOURCE_ONLY_SHARE) / (1 - _SOURCE_ONLY_SHARE)
         anchors = _draw(self.source, self.source_labels, source_view, count, size // 2)
-        labelled = _draw(*self._label_target(kept), self.views.of_target, count, size)
+        labelled = _draw(*self._label_target(progress), self.views.of_target, count, size)
         for (source, source_labels), (target, target_labels) in zip(anchors, labelled, strict=True):
             yield torch.cat([source, target]), torch.cat([source_labels, target_labels])
 
-    def _label_target(self, kept: float) -> tuple[Tensor, Tensor]:
+    def _knows(self, source_view: Callable[[Tensor], Tensor]) -> bool:
+        """Whether the encoder reads views of the source well. Until then, its pseudo-labels would mislead it."""
+        images, labels = next(_draw(self.source, self.source_labels, source_view, 1, self.schedule.probed_images))
+        return bool((classify(self.network, images) == labels).float().mean() >= _READY_ACCURACY)
+
+    def _label_target(self, progress: float) -> tuple[Tensor, Tensor]:
         drawn = torch.randperm(len(self.target), device=self.target.device)[: self.schedule.labelled_images]
         images = self.target[drawn]
         features, logits = encode(self.network, images)
-        weight = 0 if self.schedule.gentle else _PIXEL_WEIGHT
-        neighbours = nearest(torch.cat([directions(features), weight * thumbnails(images)], 1), _NEIGHBOURS)
-        confidence, labels = pseudo_labels(logits, neighbours, self.floors)
-        sure = surest_of_each_class(confidence, labels, kept)
+        neighbours = nearest(directions(features), _NEIGHBOURS)
+        # Late in the run no class is lifted, so that one which was revived by mistake can empty again.
+        confidence, labels = pseudo_labels(logits, neighbours, self.floors * (progress <= _LIFT_UNTIL))
+        sure = surest_of_each_class(confidence, labels, _KEPT_FIRST + (_KEPT_LAST - _KEPT_FIRST) * progress)
         return images[sure], labels[sure]
 
 

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from sklearn.manifold import TSNE
 from sklearn.metrics import confusion_matrix
+from torch import Tensor
 
 from unshift.adaptation.diagnosis import describe, diagnose
 from unshift.adaptation.selection import Checkpoint, chosen_checkpoint
@@ -21,7 +22,9 @@ _LONGEST_NAME = 16
 
 
 @figure_style()
-def write_report(path: PathLike, adapted: Adapted, tested: Tested | None, facts: Mapping[str, object]) -> None:
+def write_report(
+    path: PathLike, adapted: Adapted, features: Sequence[Tensor], tested: Tested | None, facts: Mapping[str, object]
+) -> None:
     history = adapted.history
     classes = adapted.classifier.labels or [str(index) for index in range(len(history[0]["class_shares"]))]
     names = [name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1]}…" for name in classes]
@@ -34,7 +37,7 @@ def write_report(path: PathLike, adapted: Adapted, tested: Tested | None, facts:
         problems=diagnose(history),
         curves=_curves(history),
         shares=_shares(history, names),
-        features=_features(adapted),
+        features=_features(*features),
         tested=tested,
         confusions=tested and _confusions(tested, names),
     )
@@ -74,10 +77,9 @@ def _shares(history: list[Checkpoint], names: Sequence[str]) -> Figure:
     return figure
 
 
-def _features(adapted: Adapted) -> Figure:
+def _features(source: Tensor, *targets: Tensor) -> Figure:
     figure = new_figure(9, 4.2)
-    source = adapted.source_features
-    for axes, title, target in zip(figure.subplots(1, 2), ("Before", "After"), adapted.target_features, strict=True):
+    for axes, title, target in zip(figure.subplots(1, 2), ("Before", "After"), targets, strict=True):
         both = torch.cat([source, target]).nan_to_num().numpy()
         points = TSNE(perplexity=min(30, len(both) / 4), init="random", max_iter=500, random_state=0).fit_transform(
             both

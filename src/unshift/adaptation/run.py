@@ -59,8 +59,9 @@ def adda(
     with torch.inference_mode(False), torch.enable_grad():
         network = own_copy(encoder, classifier)
         device, dtype = placement(encoder)
-        with torch.autocast(device.type, enabled=False), seeded(seed, device=device):
+        with seeded(seed):  # apart from the rest, because a DataLoader draws numbers
             source, target = gather_domains(source, target, seed)
+        with torch.autocast(device.type, enabled=False), seeded(seed, device=device):
             schedule = plan(
                 network.encoder,
                 target,

@@ -21,6 +21,7 @@ class Schedule:
     refine_rounds: int
     scored_images: int  # target images on which checkpoints are scored
     labelled_images: int  # target images that get pseudo-labels in a round
+    anchor_images: int  # source images that refinement trains on
     probed_images: int  # source images on which each augmentation is tried
     gentle: bool  # train the last quarter of the encoder alone, and keep its BatchNorm statistics
 
@@ -32,34 +33,36 @@ class Schedule:
 
 SMALL_ENCODER = Schedule(
     batch_size=64,
-    adversarial_steps=1000,
+    adversarial_steps=400,
     adversarial_rate=2e-4,
-    adversarial_rounds=12,
-    refine_steps=2000,
+    adversarial_rounds=8,
+    refine_steps=1100,
     refine_rate=2.5e-3,
-    refine_rounds=24,
-    scored_images=2000,
+    refine_rounds=16,
+    scored_images=1500,
     labelled_images=4096,
+    anchor_images=10_000,
     probed_images=512,
     gentle=False,
 )
 # A large encoder was pretrained on far more than the source, and has much to lose.
 LARGE_ENCODER = Schedule(
     batch_size=16,
-    adversarial_steps=45,
-    adversarial_rate=2e-5,
-    adversarial_rounds=3,
-    refine_steps=120,
-    refine_rate=2e-4,
-    refine_rounds=4,
-    scored_images=384,
-    labelled_images=1024,
-    probed_images=48,
+    adversarial_steps=16,
+    adversarial_rate=5e-5,
+    adversarial_rounds=2,
+    refine_steps=60,
+    refine_rate=3e-4,
+    refine_rounds=3,
+    scored_images=256,
+    labelled_images=512,
+    anchor_images=400,
+    probed_images=32,
     gentle=True,
 )
 
-_FULL_TARGET = 4000  # a smaller target gets fewer steps
-_LEAST_SHARE_OF_STEPS = 0.1
+_FULL_TARGET = 2000  # a smaller target gets fewer steps
+_LEAST_SHARE_OF_STEPS = 0.4
 
 
 def check_options(

@@ -16,6 +16,7 @@ Checkpoint = dict[str, Any]
 _NEIGHBOURS = 5
 _SPREAD_WEIGHT = 0.2  # enough to prefer more classes among equally clean ones, too little to split a large class
 _NOISE = 0.005  # of scores this close, the later checkpoint is taken
+_ADVERSARIAL_HANDICAP = 0.05
 _COLLAPSED_SHARE = 0.95
 
 
@@ -47,9 +48,9 @@ class Selection:
         graphs = (nearest(directions(features), _NEIGHBOURS), self.by_pixels)
         cohesion = sum(agreement(predictions, graph, self.classes) for graph in graphs) / len(graphs)
         score = cohesion + _SPREAD_WEIGHT * entropy / math.log(self.classes)
-        fault = self._fault(logits, predictions, shares)
+        fault = self._fault(entry["stage"], logits, predictions, shares)
 
-        chosen = not self.history or (fault is None and score > self._score_to_beat())
+        chosen = not self.history or (fault is None and score > score_to_beat(self.history, entry["stage"]))
         if chosen:
             self.best.load_state_dict(network.state_dict())
             for earlier in self.history:
@@ -57,21 +58,28 @@ class Selection:
         spread = {"class_shares": shares.tolist(), "class_spread": math.exp(entropy)}
         self.history.append(entry | spread | {"score": score, "fault": fault, "chosen": chosen})
 
-    def _score_to_beat(self) -> float:
-        healthy = [entry for entry in self.history if entry["fault"] is None]
-        return max((entry["score"] - (_NOISE if entry["step"] else 0) for entry in healthy), default=-math.inf)
-
-    def _fault(self, logits: Tensor, predictions: Tensor, shares: Tensor) -> str | None:
+    def _fault(self, stage: str, logits: Tensor, predictions: Tensor, shares: Tensor) -> str | None:
         if not logits.isfinite().all():
             return "the outputs became NaN or infinite"
         if shares.max() >= _COLLAPSED_SHARE:
             return f"the predictions collapsed to one class ({shares.max():.0%} are class {shares.argmax()})"
         for entry, earlier in zip(self.history, self.predictions, strict=False):
-            if entry["fault"] is None and (
-                pair := find_merge(earlier, predictions, self.before_training, self.classes)
+            # The adversarial stage may split a large class to match the source's mix. Undoing that is no merge.
+            if (
+                entry["fault"] is None
+                and entry["stage"] in ("source", stage)
+                and (pair := find_merge(earlier, predictions, self.before_training, self.classes))
             ):
                 return f"class {pair[0]} merged into class {pair[1]}"
         return None
+
+
+def score_to_beat(history: list[Checkpoint], stage: str) -> float:
+    """Step 0 must be beaten outright. Against refinement, an adversarial checkpoint needs a clear lead,
+    because splitting a large class to match the source's mix can leave its score as high."""
+    allowance = {"adversarial": _ADVERSARIAL_HANDICAP, stage: _NOISE, "source": 0}
+    healthy = (entry for entry in history if entry["fault"] is None)
+    return max((entry["score"] - allowance[entry["stage"]] for entry in healthy), default=-math.inf)
 
 
 def chosen_checkpoint(history: list[Checkpoint]) -> Checkpoint:

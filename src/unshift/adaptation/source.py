@@ -1,6 +1,5 @@
 """The source model of `unshift adapt`: a LeNet trained from scratch, or a loaded model with a new head."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -21,7 +20,7 @@ from unshift.modules import placement
 from unshift.progress import progress_bar
 from unshift.training.from_scratch import train_classifier
 
-_LENET_IMAGES_SEEN = 180_000
+_LENET_IMAGES_SEEN = 75_000
 _MOST_EPOCHS = 60
 _INVERSE_PENALTY = 100  # on features of unit length
 
@@ -30,15 +29,15 @@ def train_lenet(
     images: ImageSet,
     device: torch.device,
     *,
-    norm: str | None = None,
+    norm: str = "batch",
     epochs: int | None = None,
     seed: int = 0,
     resume: PathLike | None = None,
     on_skip: OnSkip | None = None,
     progress: bool = False,
 ) -> Classifier:
-    """A LeNet on a seventh of the paper's schedule: three epochs of MNIST, and more of a smaller set."""
-    epochs = epochs or min(_MOST_EPOCHS, math.ceil(_LENET_IMAGES_SEEN / len(images)))
+    """A LeNet on a short schedule: one epoch of MNIST, and more of a smaller set."""
+    epochs = epochs or min(_MOST_EPOCHS, max(1, round(_LENET_IMAGES_SEEN / len(images))))
     return train_classifier(
         "lenet", images, device, norm=norm, epochs=epochs, seed=seed, resume=resume, on_skip=on_skip, progress=progress
     ).classifier

@@ -9,8 +9,9 @@ from torch.nn.functional import affine_grid, avg_pool2d, grid_sample
 
 from unshift.adaptation.neighbours import class_shares
 
-_KEPT_ENOUGH = 0.6  # of the source model's answers, above chance
-_PARTNERS = 256
+_KEPT_ENOUGH = 0.65  # of the source model's answers, above chance
+_LEFT_ALONE = 0.15
+_SAMPLE = 256
 
 
 @dataclass(frozen=True)
@@ -24,18 +25,16 @@ class Views:
     restyle: float = 0.0  # the share of source images that get a target image's histogram
 
     def of_target(self, images: Tensor) -> Tensor:
-        return self._warp(self._retone(images))
+        left_alone = torch.rand(len(images), 1, 1, 1, device=images.device) < _LEFT_ALONE
+        return torch.where(left_alone, images, self._warp(self._retone(images)))
 
-    def of_source(self, images: Tensor, target: Tensor, *, orient: bool = False) -> Tensor:
-        """As `of_target`, after some of the images are made to look like `target`."""
+    def of_source(self, images: Tensor, target: Tensor) -> Tensor:
+        """As `of_target`, after some of the images get the histogram of one from `target`."""
         chosen = torch.randperm(len(images), device=images.device)[: round(self.restyle * len(images))]
-        if not len(chosen):
-            return self.of_target(images)
-        partners = target[torch.randint(len(target), (len(chosen),), device=target.device)]
-        styled = images[chosen]
-        if orient:
-            styled = torch.where(_like(styled, target)[:, None, None, None], styled, -styled)
-        return self.of_target(images.index_put((chosen,), _with_histogram(styled, partners)))
+        if len(chosen):
+            partners = target[torch.randint(len(target), (len(chosen),), device=target.device)]
+            images = images.index_put((chosen,), _with_histogram(images[chosen], partners))
+        return self.of_target(images)
 
     def _retone(self, images: Tensor) -> Tensor:
         if not self.tone:
@@ -53,7 +52,9 @@ class Views:
         top = [size * aspect * angle.cos(), size * (shear - angle.sin()), 0.15 * self.move * across]
         bottom = [size * angle.sin(), size / aspect * angle.cos(), 0.15 * self.move * down]
         grid = affine_grid(torch.stack(top + bottom, 1).view(-1, 2, 3), list(images.shape), align_corners=False)
-        return grid_sample(images, grid, padding_mode="border", align_corners=False)
+        edges = torch.cat([images[..., 0], images[..., -1], images[..., 0, :], images[..., -1, :]], 2)
+        background = edges.sort().values[..., edges.shape[2] // 2, None, None]
+        return background + grid_sample(images - background, grid, align_corners=False)
 
 
 def safe_views(classify: Callable[[Tensor], Tensor], source: Tensor, labels: Tensor) -> Views:
@@ -72,16 +73,18 @@ def safe_views(classify: Callable[[Tensor], Tensor], source: Tensor, labels: Ten
     return Views(**strengths)
 
 
-def polarity_differs(source: Tensor, target: Tensor) -> bool:
-    """Whether the target is all light on dark, or all dark on light, and much of the source is not."""
-    source_share, target_share = (_like(_spread(images), target).float().mean() for images in (source, target))
-    return bool(target_share > 0.9 and source_share < 0.7)
+def in_polarity_of(target: Tensor, source: Tensor) -> Tensor:
+    """The source, made light on dark or dark on light if the whole target is, and much of the source is not."""
+    alike = _like(source, target)
+    if _like(_spread(target), target).float().mean() < 0.9 or alike.float().mean() > 0.7:
+        return source
+    return torch.where(alike[:, None, None, None], source, source.min() + source.max() - source)
 
 
 def _like(images: Tensor, target: Tensor) -> Tensor:
     """Whether each image is bright where the average target image is."""
     average = _spread(target).mean(0)
-    return (images * (average - average.mean((1, 2), keepdim=True))).sum((1, 2, 3)) >= 0
+    return images.flatten(1) @ (average - average.mean((1, 2), keepdim=True)).flatten() >= 0
 
 
 def _with_histogram(images: Tensor, partners: Tensor) -> Tensor:
@@ -94,7 +97,7 @@ def _with_histogram(images: Tensor, partners: Tensor) -> Tensor:
 
 
 def _spread(images: Tensor) -> Tensor:
-    return images[:: max(1, len(images) // _PARTNERS)]
+    return images[:: max(1, len(images) // _SAMPLE)]
 
 
 def _blur(images: Tensor) -> Tensor:

@@ -20,16 +20,13 @@ from unshift.models.classifier import Classifier, logits_of
 from unshift.modules import placement
 from unshift.progress import progress_bar
 
-_FEATURES_SHOWN = 300
+_FEATURES_SHOWN = 250
 
 
 @dataclass(frozen=True)
 class Adapted:
     classifier: Classifier
     history: list[Checkpoint]
-    # Of a few images: the source's, and the target's before and after adaptation.
-    source_features: Tensor
-    target_features: tuple[Tensor, Tensor]
 
 
 @dataclass(frozen=True)
@@ -64,17 +61,16 @@ def adapt_classifier(classifier: Classifier, source: Tensor, target: Tensor, **o
     result = adda(encoder, head, source, target, **options)
     adapted = result.model.encoder
     assert isinstance(adapted, Headless)
+    return Adapted(replace(classifier, model=adapted.with_head(head)), result.history)
 
-    def features(network: Network, images: Tensor) -> Tensor:
-        return encode(network, images[torch.linspace(0, len(images) - 1, min(len(images), _FEATURES_SHOWN)).long()])[0]
 
-    before = Network(encoder, head)
-    return Adapted(
-        replace(classifier, model=adapted.with_head(head)),
-        result.history,
-        features(before, source).cpu(),
-        (features(before, target).cpu(), features(result.model, target).cpu()),
-    )
+def features_of(before: Classifier, after: Classifier, source: Tensor, target: Tensor) -> list[Tensor]:
+    """The features of a few images: the source's, then the target's before and after adaptation."""
+    features = []
+    for classifier, images in ((before, source), (before, target), (after, target)):
+        few = images[torch.linspace(0, len(images) - 1, min(len(images), _FEATURES_SHOWN)).long()]
+        features.append(encode(Network(*split_at_head(classifier.model, few[:2])), few)[0].cpu())
+    return features
 
 
 @torch.no_grad()

@@ -28,11 +28,11 @@ def adapt(
     ] = None,
     norm: Annotated[
         str | None,
-        Option("--norm", metavar="KIND", help="For a new LeNet: none (default), or batch for BatchNorm and dropout."),
+        Option("--norm", metavar="KIND", help="For a new LeNet: batch (default), with dropout, or none."),
     ] = None,
     epochs: Annotated[
         int | None,
-        Option("--epochs", metavar="N", min=1, help="For a new LeNet. Default: about 180,000 images' worth."),
+        Option("--epochs", metavar="N", min=1, help="For a new LeNet. Default: about 75,000 images' worth."),
     ] = None,
     refine: Annotated[bool, Option("--refine/--no-refine", help="Follow ADDA with self-training.")] = True,
     align: Annotated[
@@ -69,7 +69,7 @@ def adapt(
     device: options.Device = "auto",
     as_json: options.Json = False,
 ) -> None:
-    """Adapt a model to unlabelled images from a new domain, with ADDA.
+    """Adapt a model to an unlabelled domain, with ADDA.
 
     Without --model, a LeNet is first trained on the labelled SOURCE. Writes a weights file that --model takes in the
     other commands, and an HTML report. If the run is stopped, the same command resumes it.
@@ -88,6 +88,8 @@ def adapt(
     check_writable(output)
     report = report or output.with_suffix(".html")
     check_writable(report)
+    for path in (output, report):
+        options.protect_inputs(path, model, weights, labels, test_labels)
     if report.resolve() == output.resolve():
         raise UnshiftError(f"The weights and the report cannot both be written to {output}.")
 
@@ -96,7 +98,7 @@ def adapt(
     from unshift.adaptation.schedule import check_options
     from unshift.adaptation.selection import chosen_checkpoint
     from unshift.adaptation.source import has_other_classes, train_lenet, with_new_head
-    from unshift.adaptation.whole_model import adapt_classifier, load_domain, run_on_labelled
+    from unshift.adaptation.whole_model import adapt_classifier, features_of, load_domain, run_on_labelled
     from unshift.data.folder import require_labels
     from unshift.data.labels import match_labels
     from unshift.devices import resolve_device
@@ -115,7 +117,14 @@ def adapt(
         note(f"Resuming from {unfinished[0]}.")
     if from_scratch:
         before = train_lenet(
-            source_set, place, norm=norm, epochs=epochs, seed=seed, resume=lenet_state, on_skip=skipped, progress=True
+            source_set,
+            place,
+            norm=norm or "batch",
+            epochs=epochs,
+            seed=seed,
+            resume=lenet_state,
+            on_skip=skipped,
+            progress=True,
         )
     else:
         before = options.open_classifier(model, weights, mean, std, size, device=device)
@@ -158,7 +167,7 @@ def adapt(
         "Hardware": hardware(place),
         "Versions": ", ".join(map(" ".join, versions().items())),
     }
-    write_report(report, adapted, tested, facts)
+    write_report(report, adapted, features_of(before, adapted.classifier, *domains), tested, facts)
     for path in (state, lenet_state):
         path.unlink(missing_ok=True)
 

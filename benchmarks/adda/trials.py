@@ -1,0 +1,92 @@
+"""One trial: train a source model, adapt it with the defaults, and test each result once."""
+
+import copy
+from dataclasses import dataclass, replace
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import torch
+from torch import nn
+
+from unshift.adaptation.adversarial import new_discriminator
+from unshift.adaptation.refinement import RefinementStage
+from unshift.adaptation.source import train_lenet, with_new_head
+from unshift.adaptation.whole_model import adapt_classifier, load_domain, run_on_labelled
+from unshift.data.datasets import open_dataset
+from unshift.data.folder import open_folder
+from unshift.data.imageset import ImageSet
+from unshift.data.labels import match_labels
+from unshift.models.loading import load_classifier
+
+DIGIT_FOLDERS = {"mnist": "mnist", "usps": "usps", "svhn": "svhn-subset"}
+METHODS = {
+    "published": {"refine": False},
+    "refined": {},  # gives "published" too
+    "on logits": {"refine": False, "align": "logits"},
+    "with LogSoftmax": {
+        "refine": False,
+        "discriminator": lambda width: nn.Sequential(new_discriminator(width), nn.LogSoftmax(1)),
+    },
+}
+
+
+@dataclass(frozen=True)
+class Trial:
+    experiment: str
+    source: str
+    target: str
+    model: str  # "none" or "batch" for LeNet's norm, or a pretrained model
+    methods: tuple[str, ...]
+    seed: int
+
+
+def run_trial(trial: Trial, data: Path, device: torch.device, photo_size: int | None) -> dict:
+    source, source_test = _open(data, trial.source)
+    target, target_test = _open(data, trial.target)
+    if trial.experiment == "skew":
+        target, target_test = (_skewed(images, trial.seed) for images in (target, target_test))
+
+    if trial.source in DIGIT_FOLDERS:
+        before = train_lenet(source, device, norm=trial.model, seed=trial.seed)
+    else:
+        pretrained = load_classifier(trial.model, size=photo_size and (photo_size, photo_size))
+        pretrained.model.to(device, memory_format=torch.channels_last)
+        before = with_new_head(pretrained, source)
+
+    domains = [load_domain(images, before.preprocessing) for images in (source, target)]
+    classifiers, histories = {"source only": before}, {}
+
+    def keep_published(stage, network, start_from=RefinementStage.start_from):
+        """Refinement starts from just what `refine=False` returns, so that need not be run again."""
+        kept = copy.deepcopy(network)
+        classifiers["published"] = replace(before, model=kept.encoder.with_head(kept.classifier))
+        start_from(stage, network)
+
+    with mock.patch.object(RefinementStage, "start_from", keep_published):
+        for name in trial.methods:
+            adapted = adapt_classifier(before, *domains, seed=trial.seed, **METHODS[name])
+            classifiers[name], histories[name] = adapted.classifier, adapted.history
+
+    accuracy = run_on_labelled(classifiers, match_labels(target_test, before.labels, len(before.labels))).accuracy()
+    if source_test is not source:
+        accuracy |= run_on_labelled({"on its own domain": before}, source_test).accuracy()
+    return {"accuracy": accuracy, "histories": histories, "size": before.preprocessing.size}
+
+
+def _open(data: Path, name: str) -> tuple[ImageSet, ImageSet]:
+    """The images to train on and to test on. The photo sets have no split: as is usual, all serve as both."""
+    if name in DIGIT_FOLDERS:
+        train, test = (open_dataset(name, data / DIGIT_FOLDERS[name], split=split) for split in ("train", "test"))
+        return train, test
+    photos = open_folder(data / "office-caltech" / name)
+    return photos, photos
+
+
+def _skewed(images: ImageSet, seed: int) -> ImageSet:
+    """One class as half of the images, and two absent. The seed picks the three."""
+    rng = np.random.default_rng(seed)
+    common, *absent = rng.permutation(10)[:3]
+    half = np.flatnonzero(images.labels == common)
+    others = np.flatnonzero(~np.isin(images.labels, [common, *absent]))
+    return images.subset(np.sort(np.concatenate([half, rng.choice(others, len(half), replace=False)])))
