@@ -34,6 +34,11 @@ def capacity(values_per_image: int) -> int:
     return max(FEWEST_IMAGES, min(MOST_IMAGES, MOST_VALUES // max(values_per_image, 1)))
 
 
+def require_enough(name: str, count: int) -> None:
+    if count < FEWEST_IMAGES:
+        raise UnshiftError(f"Adaptation needs at least {FEWEST_IMAGES} {name} images, and there are {count}.")
+
+
 def _gather(name: str, images: Images, rng: np.random.Generator) -> Tensor:
     kept: list[Tensor] = []
     seen = 0
@@ -52,8 +57,7 @@ def _gather(name: str, images: Images, rng: np.random.Generator) -> Tensor:
                 kept.append(image.clone())
             elif (slot := rng.integers(seen)) < room:  # reservoir sampling
                 kept[slot] = image.clone()
-    if len(kept) < FEWEST_IMAGES:
-        raise UnshiftError(f"Adaptation needs at least {FEWEST_IMAGES} {name} images, and there are {len(kept)}.")
+    require_enough(name, len(kept))
     return torch.stack(kept)
 
 

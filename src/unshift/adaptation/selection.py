@@ -14,7 +14,7 @@ from unshift.training.state import Part
 Checkpoint = dict[str, Any]
 
 _NEIGHBOURS = 5
-_SPREAD_WEIGHT = 0.2  # enough to prefer more classes among equally clean ones, too little to split a large class
+_SPREAD_WEIGHT = 0.2  # so that of two checkpoints that are as cohesive, the one with more classes wins
 _NOISE = 0.005  # of scores this close, the later checkpoint is taken
 _ADVERSARIAL_HANDICAP = 0.05
 _COLLAPSED_SHARE = 0.95
@@ -75,8 +75,10 @@ class Selection:
 
 
 def score_to_beat(history: list[Checkpoint], stage: str) -> float:
-    """Step 0 must be beaten outright. Against refinement, an adversarial checkpoint needs a clear lead,
-    because splitting a large class to match the source's mix can leave its score as high."""
+    """What a checkpoint of this stage must score to be chosen. Step 0 must be beaten outright.
+
+    An adversarial checkpoint needs a clear lead over a refined one: it can split a large class and still score well.
+    """
     allowance = {"adversarial": _ADVERSARIAL_HANDICAP, stage: _NOISE, "source": 0}
     healthy = (entry for entry in history if entry["fault"] is None)
     return max((entry["score"] - allowance[entry["stage"]] for entry in healthy), default=-math.inf)

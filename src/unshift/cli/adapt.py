@@ -94,6 +94,7 @@ def adapt(
         raise UnshiftError(f"The weights and the report cannot both be written to {output}.")
 
     from unshift.adaptation.diagnosis import describe, diagnose
+    from unshift.adaptation.domains import require_enough
     from unshift.adaptation.report import write_report
     from unshift.adaptation.schedule import check_options
     from unshift.adaptation.selection import chosen_checkpoint
@@ -110,6 +111,8 @@ def adapt(
     place, skipped = resolve_device(device), Skipped()
     source_set = options.open_images(source, split="train", labels=labels, download=download, limit=limit)
     target_set = options.open_images(target, split="train", download=download, limit=limit)
+    require_enough("source", len(source_set))
+    require_enough("target", len(target_set))
     test_set = require_labels(options.open_images(test, labels=test_labels, download=download)) if test else None
 
     lenet_state, state = (output.with_name(f"{output.name}{suffix}") for suffix in (".source.resume", ".resume"))
@@ -158,9 +161,7 @@ def adapt(
         "Target": target_set.name,
         "Images": f"{len(domains[0]):,} of the source, {len(domains[1]):,} of the target; {len(skipped):,} unreadable",
         "Test images": test_set.name if test_set else "none",
-        "Model": f"{model}, trained on the source"
-        if from_scratch
-        else " with ".join(map(str, filter(None, (model, weights)))),
+        "Model": "a LeNet trained on the source" if from_scratch else weights or model,
         "Method": f"ADDA on the {align}" + (", then self-training" if refine else ""),
         "Seed": seed,
         "Written to": output,
