@@ -1,6 +1,8 @@
 """ADDA's accuracy over seeds. Each finished trial is added to the results file, and is not run again.
 
 python -m benchmarks.adda [EXPERIMENT ...] --data $DATA --results adda.jsonl
+
+To share the work, give each process its own --seed and results file, and concatenate the files.
 """
 
 import argparse
@@ -22,8 +24,9 @@ EXPERIMENTS = {
     "digits": (TASKS, "batch", ("refined",)),
     "photos": ([("amazon", "webcam"), ("webcam", "amazon")], "timm/resnet18.a1_in1k", ("refined",)),
     "skew": (TASKS, "batch", ("refined",)),
-    "plain": (TASKS, "none", ("refined",)),
-    "discriminator": (TASKS[:1], "none", ("published", "with LogSoftmax", "on logits")),
+    "plain": (TASKS, "none", ("published",)),
+    "plain-refined": (TASKS, "none", ("refined",)),
+    "discriminator": (TASKS[:1], "none", ("with LogSoftmax", "on logits")),
 }
 
 
@@ -45,7 +48,10 @@ def main() -> None:
     parser.add_argument("experiments", nargs="*", default=list(EXPERIMENTS), help=", ".join(EXPERIMENTS))
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--results", type=Path, required=True)
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--seeds", type=int, default=5, help="run seeds from 0 up to this")
+    parser.add_argument("--seed", type=int, help="run this seed alone")
+    parser.add_argument("--source", help="run the tasks with this source alone")
+    parser.add_argument("--models", type=Path, help="a folder that keeps the source LeNets for other experiments")
     parser.add_argument("--photo-size", type=int, help="default: the model's own")
     parser.add_argument("--device", default="auto")
     arguments = parser.parse_args()
@@ -54,14 +60,17 @@ def main() -> None:
 
     device = resolve_device(arguments.device)
     arguments.results.touch()
+    if arguments.models:
+        arguments.models.mkdir(parents=True, exist_ok=True)
     records = [json.loads(line) for line in arguments.results.read_text().splitlines()]
     done = {(each["experiment"], each["source"], each["seed"]) for each in records}
-    for seed, experiment in product(range(arguments.seeds), arguments.experiments):
+    seeds = range(arguments.seeds) if arguments.seed is None else [arguments.seed]
+    for seed, experiment in product(seeds, arguments.experiments):
         tasks, model, methods = EXPERIMENTS[experiment]
         for source, target in tasks:
-            if (experiment, source, seed) not in done:
+            if (experiment, source, seed) not in done and arguments.source in (None, source):
                 trial = Trial(experiment, source, target, model, methods, seed)
-                result = run_trial(trial, arguments.data, device, arguments.photo_size)
+                result = run_trial(trial, arguments.data, device, arguments.photo_size, arguments.models)
                 records.append(asdict(trial) | result | {"hardware": hardware(device), "versions": versions()})
                 with arguments.results.open("a") as results:
                     print(json.dumps(records[-1]), file=results)

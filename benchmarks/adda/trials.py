@@ -1,6 +1,7 @@
 """One trial: train a source model, adapt it with the defaults, and test each result once."""
 
 import copy
+import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 from unittest import mock
@@ -41,14 +42,16 @@ class Trial:
     seed: int
 
 
-def run_trial(trial: Trial, data: Path, device: torch.device, photo_size: int | None) -> dict:
+def run_trial(trial: Trial, data: Path, device: torch.device, photo_size: int | None, models: Path | None) -> dict:
+    started = time.process_time()
     source, source_test = _open(data, trial.source)
     target, target_test = _open(data, trial.target)
     if trial.experiment == "skew":
         target, target_test = (_skewed(images, trial.seed) for images in (target, target_test))
 
     if trial.source in DIGIT_FOLDERS:
-        before = train_lenet(source, device, norm=trial.model, seed=trial.seed)
+        kept = models and models / f"{trial.source}-{trial.model}-{trial.seed}"
+        before = train_lenet(source, device, norm=trial.model, seed=trial.seed, resume=kept)
     else:
         pretrained = load_classifier(trial.model, size=photo_size and (photo_size, photo_size))
         pretrained.model.to(device, memory_format=torch.channels_last)
@@ -59,8 +62,8 @@ def run_trial(trial: Trial, data: Path, device: torch.device, photo_size: int | 
 
     def keep_published(stage, network, start_from=RefinementStage.start_from):
         """Refinement starts from just what `refine=False` returns, so that need not be run again."""
-        kept = copy.deepcopy(network)
-        classifiers["published"] = replace(before, model=kept.encoder.with_head(kept.classifier))
+        own = copy.deepcopy(network)
+        classifiers["published"] = replace(before, model=own.encoder.with_head(own.classifier))
         start_from(stage, network)
 
     with mock.patch.object(RefinementStage, "start_from", keep_published):
@@ -71,7 +74,8 @@ def run_trial(trial: Trial, data: Path, device: torch.device, photo_size: int | 
     accuracy = run_on_labelled(classifiers, match_labels(target_test, before.labels, len(before.labels))).accuracy()
     if source_test is not source:
         accuracy |= run_on_labelled({"on its own domain": before}, source_test).accuracy()
-    return {"accuracy": accuracy, "histories": histories, "size": before.preprocessing.size}
+    seconds = time.process_time() - started
+    return {"accuracy": accuracy, "histories": histories, "size": before.preprocessing.size, "cpu_seconds": seconds}
 
 
 def _open(data: Path, name: str) -> tuple[ImageSet, ImageSet]:
