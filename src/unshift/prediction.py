@@ -75,8 +75,8 @@ def write_csv(predictions: Iterable[Prediction], stream: TextIO) -> None:
 def _run(model: nn.Module, inputs: Tensor) -> tuple[Tensor, Sequence[float | None]]:
     if not isinstance(model, NPC):
         return logits_of(model(inputs)), [None] * len(inputs)
-    output, scores = model.forward_with_score(inputs)
-    return logits_of(output), scores.tolist()
+    scores = model.shift_score(inputs)  # first, because a model may overwrite its input
+    return logits_of(model(inputs)), scores.tolist()
 
 
 def _as_text(name: str, guard: str) -> str:

@@ -48,7 +48,8 @@ def test_calibrate_gives_one_processs_result(photos, tiny_calibration, tmp_path)
     assert merged.origin == alone.origin
     images = torch.randn(4, 3, 16, 16)
     for strength in (None, 1.0):
-        results = [unshift.NPC(build(), each, strength=strength).forward_with_score(images) for each in (merged, alone)]
+        models = [unshift.NPC(build(), each, strength=strength) for each in (merged, alone)]
+        results = [(model(images), model.shift_score(images)) for model in models]
         torch.testing.assert_close(*results, atol=2e-3, rtol=1e-3)
 
 

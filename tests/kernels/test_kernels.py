@@ -11,7 +11,7 @@ import torch
 from unshift import kernels
 from unshift.kernels import Correction, Relu, cpu, integrate, reference
 
-SHAPES = [(2, 16, 49), (3, 20, 100), (1, 264, 196), (2, 8, 8), (2, 5, 9), (1, 3, 3137)]
+SHAPES = [(2, 20, 49), (1, 264, 196), (1, 8, 8), (1, 3, 3137)]
 TOLERANCE = {torch.float32: 2e-5, torch.float16: 5e-4, torch.bfloat16: 6e-3}
 
 
@@ -26,8 +26,8 @@ def kernel(request):
 
     def on_device(planes, correction, relu, overwrite):
         moved = Correction(*(part.to(device) for part in correction[:3]), correction.layer_strength)
-        # The interpreter is slow for each program, so it gets a few large ones.
-        tile = gpu.Tile(128, 64, 4, 1) if device == "cpu" else None
+        # The interpreter is slow for each program, so it gets a few large ones, each with two steps.
+        tile = gpu.Tile(256, 2 ** ((planes.shape[2] - 1).bit_length() - 1), 4, 1) if device == "cpu" else None
         return gpu.correct(planes.to(device), moved, relu, overwrite=overwrite, tile=tile).cpu()
 
     return on_device

@@ -57,7 +57,11 @@ class Preprocessing(BaseModel):
 
     def normalise(self, pixels: Pixels, device: torch.device | None = None) -> Tensor:
         """A (batch, height, width, channels) array as the model's contiguous (batch, channels, height, width) input."""
-        batch = torch.tensor(pixels, device=device).permute(0, 3, 1, 2).to(torch.float32, memory_format=torch.contiguous_format)
+        batch = (
+            torch.tensor(pixels, device=device)
+            .permute(0, 3, 1, 2)
+            .to(torch.float32, memory_format=torch.contiguous_format)
+        )
         mean, std = self._statistics(batch)
         return batch.div_(255).sub_(mean).div_(std)
 

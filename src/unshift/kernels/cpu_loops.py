@@ -30,7 +30,7 @@ _SAMPLE_VECTORS = LAYER_SAMPLES // LANES
 
 
 class Job(NamedTuple):
-    """One call. Memory is given by address: planes need LANES positions, and channels-last a multiple of LANES channels."""
+    """One call, with memory by address. Planes need LANES positions; channels-last, a multiple of LANES channels."""
 
     source: int
     result: int

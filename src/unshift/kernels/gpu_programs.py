@@ -52,8 +52,8 @@ def correct_tile(
     lows = tl.full((tile_channels, tile_positions), float("inf"), tl.float32)
     highs = -lows
     for start in tl.range(0, positions, tile_positions, loop_unroll_factor=unroll):
-        inside = exists & (position < positions - start)
-        values = tl.load(source + start * step, inside, other=0.0).to(tl.float32)
+        inside = position < positions - start
+        values = tl.load(source + start * step, exists & inside, other=0.0).to(tl.float32)
         lows = tl.where(inside, tl.minimum(lows, values), lows)
         highs = tl.where(inside, tl.maximum(highs, values), highs)
     low, extent = _range(lows, highs, table, quantiles, relu_before)
@@ -126,7 +126,7 @@ def _range(lows, highs, table, quantiles: tl.constexpr, relu_before: tl.constexp
     low, high = tl.min(lows, 1, keep_dims=True), tl.max(highs, 1, keep_dims=True)
     if relu_before:
         low, high = tl.maximum(low, 0.0), tl.maximum(high, 0.0)
-    return low, tl.maximum(high - low, MIN_RANGE - tl.load(table + quantiles // 2))
+    return low, tl.maximum(high - low, -tl.load(table + quantiles // 2) + MIN_RANGE)
 
 
 @triton.jit

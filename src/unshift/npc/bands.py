@@ -1,6 +1,6 @@
 """The input as a site: the same correction, applied to the sizes of the image's frequency bands.
 
-Clean photos have sparse bands with typical energies. Moving toward them shrinks noise, and restores detail and contrast.
+Clean photos have sparse bands with typical energies. Moving toward them shrinks noise and restores detail.
 """
 
 import math
@@ -24,7 +24,7 @@ class Bands:
 
 
 class BandTransform(Constants):
-    """The cosine transform of half-overlapping patches. Folding pixels into channels makes each way one 2x2 convolution."""
+    """The cosine transform of half-overlapping patches. With pixels as channels, each way is a 2x2 convolution."""
 
     analysis: Tensor
     synthesis: Tensor

@@ -1,6 +1,6 @@
 """A calibration, and its file."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -51,6 +51,14 @@ class Calibration:
 
     def channel_targets(self, name: str) -> Tensor:
         return self.bands.targets if self.bands and name == INPUT else self.targets[name].channel
+
+    def compact(self) -> "Calibration":
+        """Targets and mixes rounded to float16 where that loses next to nothing, which halves the file."""
+        targets = {
+            name: replace(site, channel=_rounded(site.channel), layer=_rounded(site.layer))
+            for name, site in self.targets.items()
+        }
+        return replace(self, targets=targets, mixes={name: _rounded(mix) for name, mix in self.mixes.items()})
 
     def describe(self) -> dict[str, Any]:
         """A summary that JSON can hold."""
@@ -153,6 +161,11 @@ class _Contents:
         if not tensor.isfinite().all():
             raise FORMAT.damaged(self.path, f"{name} holds NaN or infinity")
         return tensor.float()
+
+
+def _rounded(tensor: Tensor) -> Tensor:
+    rounded = tensor.half().float()
+    return rounded if (rounded - tensor).norm() <= 1e-3 * tensor.norm() else tensor
 
 
 def _smallest_exact(tensor: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from torch.nn.functional import cosine_similarity
 from unshift.modules import shadow
 from unshift.npc.calibration import Calibration
 from unshift.npc.fast import NPC
-from unshift.npc.mixes import uniform_mix
+from unshift.npc.mixes import tapered, uniform_mix
 from unshift.npc.outputs import logits_for
 
 _STRONGEST = 0.3
@@ -21,22 +21,20 @@ def with_cautious_strengths(model: nn.Module, calibration: Calibration, clean: l
     plain = _outputs(shadow(model), clean)
     strength = _STRONGEST
     for _ in range(_TRIES):
-        candidate = _tapered(calibration, strength)
+        candidate = _with_strength(calibration, strength)
         drift = (1 - cosine_similarity(_outputs(NPC(model, candidate), clean), plain)).mean().nan_to_num(1).item()
         if drift <= _DRIFT_BUDGET:
             return candidate
         strength *= 0.9 * (_DRIFT_BUDGET / drift) ** 0.5  # a small drift goes with the strength's square
-    return _tapered(calibration, strength)
+    return _with_strength(calibration, strength)
 
 
-def _tapered(calibration: Calibration, strength: float) -> Calibration:
-    """Strengths that fall with depth: a shift shows in early sites, while late ones' statistics are the evidence."""
-    count = len(calibration.targets)
-    mixes = {
-        name: uniform_mix(targets.channel, strength * (1 - depth / count))
-        for depth, (name, targets) in enumerate(calibration.targets.items())
-    }
-    return replace(calibration, mixes=mixes)
+def _with_strength(calibration: Calibration, strength: float) -> Calibration:
+    sites = zip(calibration.targets.items(), tapered(strength, len(calibration.targets)), strict=True)
+    mixes = {name: uniform_mix(targets.channel, own) for (name, targets), own in sites}
+    return replace(
+        calibration, mixes=mixes, origin=calibration.origin.model_copy(update={"default_strength": strength})
+    )
 
 
 def _outputs(model: nn.Module, batches: list[Tensor]) -> Tensor:

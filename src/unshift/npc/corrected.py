@@ -1,6 +1,6 @@
 """What every corrected model does: check the calibration, intercept its sites, and refuse to miss one."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import torch
@@ -21,8 +21,7 @@ class CorrectedModel(nn.Module):
         self._shapes = {
             name: (site.layout, len(site.channel)) for name, site in calibration.targets.items() if name in corrected
         }
-        self._all_sites = frozenset(calibration.sites)
-        self._observe: Callable[[str, Tensor], None] | None = None  # for `site_outputs`
+        self.preprocessing = calibration.preprocessing
         self.training = False
 
     def _run(self, correct: Visitor, *args: Any, **kwargs: Any) -> Any:
@@ -45,13 +44,7 @@ class CorrectedModel(nn.Module):
             is_single = value.numel() <= value.shape[layout.batch_axis] * channels
             return activation.apply(value) if is_single else correct(name, value, activation)
 
-        def observed(name: str, value: Tensor, activation: Activation) -> Tensor:
-            result = visit(name, value, activation)
-            if self._observe is not None and name in self._all_sites:
-                self._observe(name, result.clone())
-            return result
-
-        output = self._interceptor(visit if self._observe is None else observed, *args, **kwargs)
+        output = self._interceptor(visit, *args, **kwargs)
         if torch.compiler.is_compiling():
             for name in self._shapes:
                 if is_function_call(name) and name not in reached:

@@ -78,7 +78,7 @@ def score(deviations: Tensor) -> Tensor:
 
 
 def fit_detector(textures: Tensor) -> Detector:
-    """For the threshold, each image is scored by a detector that was fitted without it."""
+    """Scaled so that the threshold is 1. To find it, each image is scored by a detector fitted without it."""
     detector = _fit_gaussian(textures)
     if len(textures) < MIN_IMAGES_FOR_THRESHOLD:
         return detector
@@ -86,7 +86,8 @@ def fit_detector(textures: Tensor) -> Detector:
     for fold in range(_FOLDS):
         others = _fit_gaussian(textures[folds != fold])
         scores.append(score((textures[folds == fold] - others.centre) @ others.whitening))
-    return Detector(detector.centre, detector.whitening, torch.cat(scores).quantile(1 - FALSE_ALARMS).item())
+    boundary = torch.cat(scores).quantile(1 - FALSE_ALARMS).clamp(min=_FLOOR)
+    return Detector(detector.centre, detector.whitening / boundary, threshold=1.0)
 
 
 def _fit_gaussian(textures: Tensor) -> Detector:

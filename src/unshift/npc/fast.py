@@ -68,11 +68,8 @@ class NPC(CorrectedModel):
         raise UnshiftError("The corrected model was called without a batch of images.")
 
     def shift_score(self, batch: Tensor) -> Tensor:
-        """One number for each image: about 1 for those like the calibration images, and higher further from them."""
+        """One number for each image: higher when further from the calibration images. 95% of those are below 1."""
         return score(self._deviations(batch))
-
-    def forward_with_score(self, batch: Tensor) -> tuple[Any, Tensor]:
-        return self(batch), self.shift_score(batch)
 
     def _prepare(self, images: Tensor) -> tuple[Tensor, tuple[Tensor, ...] | None]:
         """The corrected input, and each site's mix for these images if that is not its fixed one."""

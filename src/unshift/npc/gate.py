@@ -11,7 +11,7 @@ from torch.nn.functional import pad
 
 from unshift.npc.detector import score
 
-RAMP = 0.25  # in shift score
+RAMP = 0.15  # in shift score
 
 
 @dataclass(frozen=True)
@@ -24,8 +24,9 @@ class Gate:
 def expert_weights(deviations: Tensor, hidden: Tensor, output: Tensor, dead_zone: float = -RAMP) -> Tensor:
     distance = score(deviations)[:, None]
     # Direction and distance apart, so that a shift beyond any seen in tuning still gives the network familiar numbers.
-    direction = deviations * (4 * (deviations.shape[1] * (1 + distance.square())).rsqrt())
-    inputs = torch.cat([direction, 2 * (distance.square().log1p() - 1)], dim=1)
-    units = torch.addmm(hidden[-1], inputs, hidden[:-1]).relu()
-    weights = pad(torch.addmm(output[-1], units, output[:-1]).sigmoid(), (1, 0), value=1.0)
-    return weights * ((distance - dead_zone) / RAMP).clamp(0, 1)
+    direction = deviations * (4 * (deviations.shape[1] * (0.5 + distance.square())).rsqrt())
+    remoteness = (distance + 0.01).log()
+    units = torch.addmm(hidden[-1], torch.cat([direction, remoteness], dim=1), hidden[:-1]).relu()
+    # Whatever the network has learned, its experts fade out on images that look clean.
+    gated = torch.addmm(output[-1], units, output[:-1]).sigmoid() * (6 * remoteness + 0.5).sigmoid()
+    return pad(gated, (1, 0), value=1.0) * ((distance - dead_zone) / RAMP).clamp(0, 1)

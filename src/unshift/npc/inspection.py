@@ -1,18 +1,28 @@
 """Look inside a corrected model."""
 
+from typing import Any
+
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from unshift.npc.corrected import CorrectedModel
+from unshift.sites import Activation
 
 
+@torch.no_grad()
 def site_outputs(module: CorrectedModel, batch: Tensor) -> dict[str, Tensor]:
-    """Each site's activations after its correction, if it has one."""
+    """The activations of each call on maps or tokens, after its correction if it has one."""
     outputs: dict[str, Tensor] = {}
-    module._observe = outputs.__setitem__
-    try:
-        with torch.no_grad():
-            module(batch)
-    finally:
-        module._observe = None
+
+    def record_visits(_: nn.Module, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        def visit(name: str, value: Tensor, activation: Activation) -> Tensor:
+            result = args[0](name, value, activation)
+            if result.ndim > 2:
+                outputs[name] = result.clone()
+            return result
+
+        return visit, *args[1:]
+
+    with module._interceptor.register_forward_pre_hook(record_visits):
+        module(batch)
     return outputs

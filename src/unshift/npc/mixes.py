@@ -21,3 +21,8 @@ def uniform_mix(channel_targets: Tensor, strength: float) -> Tensor:
     target_mean = channel_targets.mean(1)[None]
     both, neither = torch.full_like(target_mean, strength), torch.zeros_like(target_mean)
     return as_mix(both, both, neither, neither, target_mean)
+
+
+def tapered(strength: float, sites: int) -> list[float]:
+    """Strengths that fall with depth: a shift shows in early sites, while late ones' statistics are the evidence."""
+    return [strength * (1 - depth / sites) for depth in range(sites)]

@@ -55,6 +55,7 @@ class Origin(BaseModel):
     image_shape: tuple[PositiveInt, PositiveInt, PositiveInt]
     preprocessing: Preprocessing | None
     other_calls: tuple[str, ...]  # activation calls that are not sites, such as gates
+    default_strength: Share = 0.0  # at the first site, as measured on clean images
 
 
 class Record(BaseModel):

@@ -23,7 +23,7 @@ _STYLE: dict[Any, Any] = {
     "grid.color": "#e5e7eb",
     "legend.frameon": False,
     "svg.hashsalt": "unshift",
-    "text.parse_math": False,  # a label with two dollar signs stays text
+    "text.parse_math": False,  # a label with two dollar signs stays text; a log axis then needs its own formatter
 }
 
 

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -17,15 +16,9 @@ from unshift.npc.calibrating import require_model_input
 from unshift.npc.tuning.shifts import Shift
 
 MOST_IMAGES = 4096
-_CLEAN_EVERY = 4
+_CLEAN_SHARE = 0.2
 _SECOND_SHIFT = 0.25  # the chance of another shift on top: real ones come together
 _READ_AT_ONCE = 64
-
-
-class Pair(NamedTuple):
-    indices: Tensor
-    clean: Tensor
-    shifted: Tensor
 
 
 @dataclass(frozen=True)
@@ -52,19 +45,20 @@ class Examples:
                 np.stack([shift.apply(self.pixels[at], np.random.default_rng(at)) for shift, at in pairs])
             )
 
-    def pairs(self, steps: range, batch_size: int, seed: int) -> Iterator[Pair]:
-        """A random batch for each step. Some of its shifted images are clean, so that those stay as they are."""
+    def random_batches(self, steps: int, batch_size: int, seed: int) -> Iterator[tuple[Tensor, Tensor]]:
+        """For each step, some images' indices and their shifted copies. A few stay clean, to keep clean images safe."""
 
-        def draw(step: int) -> Pair:
+        def draw(step: int) -> tuple[Tensor, Tensor]:
             rng = np.random.default_rng([seed, step])
-            indices = rng.integers(len(self), size=batch_size)
-            clean = self.pixels[indices]
-            shifted = [self._shift(image, rng) if at % _CLEAN_EVERY else image for at, image in enumerate(clean)]
-            return Pair(torch.from_numpy(indices), self._inputs(clean), self._inputs(np.stack(shifted)))
+            indices = np.arange(step * batch_size, (step + 1) * batch_size) % len(self)
+            clean = rng.random(batch_size) < _CLEAN_SHARE
+            images = zip(self.pixels[indices], clean, strict=True)
+            shifted = [image if stays else self._shift(image, rng) for image, stays in images]
+            return torch.from_numpy(indices), self._inputs(np.stack(shifted))
 
         # On a CPU the model needs the cores; and a user's shift draws on torch's one global generator.
         threaded = self.device.type != "cpu" and not any(shift.is_own for shift in self.shifts)
-        return map_ahead(draw, steps, workers=None if threaded else 0)
+        return map_ahead(draw, range(steps), workers=None if threaded else 0)
 
     def _shift(self, image: Pixels, rng: np.random.Generator) -> Pixels:
         for _ in range(1 + (rng.random() < _SECOND_SHIFT)):

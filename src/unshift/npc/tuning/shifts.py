@@ -10,6 +10,8 @@ from numpy.random import Generator
 from torch import Tensor
 
 from unshift.corruptions import SUITES, corrupt, suite_for
+from unshift.corruptions.digital import jpeg_compression
+from unshift.corruptions.pictures import to_picture, to_pixels
 from unshift.data.preprocessing import Pixels
 from unshift.errors import UnshiftError, first_line, unknown_name
 from unshift.npc.tuning.everyday import EVERYDAY
@@ -59,7 +61,10 @@ def _apply_named(name: str, suite: str, image: Pixels, rng: Generator) -> Pixels
     if suite != "mnist" and name in SUITES[suite].names:
         homes = [SUITES[suite]]
     home = homes[rng.integers(len(homes))]
-    return corrupt(image, name, home.severities[rng.integers(len(home.severities))], suite=home.name, rng=rng)
+    shifted = corrupt(image, name, home.severities[rng.integers(len(home.severities))], suite=home.name, rng=rng)
+    if suite == "imagenet" and rng.random() < 0.5:  # photos come as JPEG files, as all of ImageNet-C's do
+        return to_pixels(jpeg_compression(to_picture(shifted), rng, quality=85))
+    return shifted
 
 
 def _apply_own(shift: OwnShift, name: str, image: Pixels, rng: Generator) -> Pixels:

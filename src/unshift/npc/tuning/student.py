@@ -10,27 +10,29 @@ from torch import Tensor, nn
 from unshift.kernels import integrate
 from unshift.models.classifier import logits_of
 from unshift.modules import placement
-from unshift.npc.bands import INPUT, Bands, BandTransform
+from unshift.npc.bands import INPUT, BandTransform
 from unshift.npc.calibration import Calibration
 from unshift.npc.corrected import CorrectedModel
 from unshift.npc.detector import Deviations, Textures
 from unshift.npc.gate import Gate, expert_weights
-from unshift.npc.mixes import IDENTITY, as_mix
+from unshift.npc.mixes import IDENTITY, as_mix, tapered
 from unshift.npc.tuning.gradient import move
 from unshift.sites import Activation
 
 EXPERTS = 7
 _GATE_UNITS = 32
 _SHARED_PACE, _CHANNEL_PACE = 0.25, 0.5
+_INPUT_PACE = 1.0
 _USEFULNESS_MEMORY = 0.98
 
 
 class Student(CorrectedModel):
-    """`calibration` must have its bands. Each site's strengths are a part that all its channels share, plus their own."""
+    """`calibration` must have its bands. A channel's strengths are those that its site shares, plus its own."""
 
-    def __init__(self, model: nn.Module, calibration: Calibration, bands: Bands, seed: int) -> None:
+    def __init__(self, model: nn.Module, calibration: Calibration, seed: int) -> None:
         super().__init__(model, calibration, calibration.sites)
-        self.calibration = replace(calibration, bands=bands)
+        self.calibration, bands = calibration, calibration.bands
+        assert bands is not None
         device, self.dtype = placement(model)
         channels = calibration.origin.image_shape[0]
         self.deviations = Deviations(calibration.detector, channels).to(device)
@@ -54,6 +56,11 @@ class Student(CorrectedModel):
         self.shared = nn.Parameter(torch.zeros(EXPERTS, len(self.widths), 4, device=device))
         self.own = nn.Parameter(torch.zeros(EXPERTS, sum(self.widths), 4, device=device))
 
+        # A site's steps are as large as the default strength that the model was found to bear there.
+        borne = tapered(calibration.origin.default_strength, len(calibration.sites))
+        paces = [_INPUT_PACE, *((strength + borne[0]) / 0.3 for strength in borne)]
+        self.pace = torch.tensor(paces, device=device)[self.site_of_channel, None]
+
         self.positions: dict[str, int] = {}
         self.usefulness = torch.zeros(len(self.widths), device=device)
 
@@ -62,7 +69,7 @@ class Student(CorrectedModel):
 
     def strengths(self) -> Tensor:
         """Shape, mean, scale and offset for each expert and channel."""
-        strengths = _SHARED_PACE * self.shared[:, self.site_of_channel] + _CHANNEL_PACE * self.own
+        strengths = self.pace * (_SHARED_PACE * self.shared[:, self.site_of_channel] + _CHANNEL_PACE * self.own)
         # The expert that is always on has no fixed scale or offset, which would move clean images too.
         return torch.cat([strengths[:1] * strengths.new_tensor([1, 1, 0, 0]), strengths[1:]])
 
@@ -70,20 +77,16 @@ class Student(CorrectedModel):
         shape, mean, scale, offset = self.strengths().unbind(-1)
         return as_mix(shape, mean, scale, offset * self.spread - scale * self.pivot, self.target_mean)
 
-    def forward(self, images: Tensor, *, input_only: bool = False) -> tuple[Tensor, Tensor | None]:
-        """The corrected input and, unless that is enough, the logits."""
+    def forward(self, images: Tensor) -> Tensor:
         weights = expert_weights(self.deviations(images), self.hidden, self.output)
         changes = torch.einsum("ie,eck->ick", weights, self.experts()).contiguous()
-        if changes.requires_grad and not input_only:
+        if changes.requires_grad:
             changes.register_hook(partial(self._credit_sites, changes.detach()))
         mixes = dict(zip(self.tables, (changes + changes.new_tensor(IDENTITY)).split(self.widths, 1), strict=True))
         if INPUT in self.active:
             images = self.bands(images, lambda sizes: self._move(INPUT, sizes, mixes).relu())
-        if input_only:
-            return images, None
-        return images, logits_of(self._run(partial(self._correct, mixes), images.to(self.dtype).clone())).flatten(
-            1
-        ).float()
+        output = self._run(partial(self._correct, mixes), images.to(self.dtype).clone())
+        return logits_of(output).flatten(1).float()
 
     def fitted(self) -> Calibration:
         experts = dict(zip(self.tables, self.experts().detach().cpu().split(self.widths, 1), strict=True))

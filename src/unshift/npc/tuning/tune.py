@@ -22,6 +22,7 @@ from unshift.npc.targets import sum_sorted_channels
 from unshift.npc.tuning.budget import back_off
 from unshift.npc.tuning.examples import Examples, read_pixels
 from unshift.npc.tuning.fitting import Schedule, fit
+from unshift.npc.tuning.pruning import drop_idle_sites
 from unshift.npc.tuning.shifts import Shifts, as_list, resolve
 from unshift.npc.tuning.student import Student
 from unshift.progress import progress_bar
@@ -54,14 +55,18 @@ def tune(
     with torch.inference_mode(False), torch.enable_grad():
         training, held_out = split_examples(model, calibration, images, shifts, seed)
         schedule = plan(training, steps, seed)
-        with progress_bar("Tuning", schedule.input_steps + schedule.model_steps, show=progress) as advance:
-            student = new_student(model, calibration, training, schedule)
-            fit(student, training, logits_for(shadow(model), training.clean(schedule.batch_size)), schedule, advance)
-            tuned, verdict = back_off(model, student.fitted(), held_out, schedule.batch_size)
+        with progress_bar("Tuning", schedule.steps, show=progress) as advance:
+            student = Student(model, prepare(calibration, training, schedule), seed)
+            answers = logits_for(shadow(model), training.clean(schedule.batch_size))
+            for step in fit(student, training, answers, schedule):
+                if step == schedule.steps // 2:  # the sites that stay have the other half to make up for the rest
+                    drop_idle_sites(student)
+                advance(1)
+            tuned, verdict = back_off(model, student.fitted().compact(), held_out, schedule.batch_size)
     report = TuningReport(
         shifts=tuple(shift.name for shift in training.shifts),
         seed=seed,
-        steps=schedule.model_steps,
+        steps=schedule.steps,
         held_out_images=len(held_out),
         **verdict._asdict(),
     )
@@ -103,17 +108,18 @@ def split_examples(
 
 
 def plan(training: Examples, steps: int | None, seed: int) -> Schedule:
-    batch_size = 32 if _is_small(training) else 16
+    batch_size = 32 if _is_small(training) else 8
     steps = steps or min(_DEFAULT_STEPS, _MOST_EPOCHS * len(training) // batch_size)
-    return Schedule(min(steps, _DEFAULT_STEPS), steps, batch_size, seed)
+    return Schedule(steps, batch_size, seed)
 
 
 @torch.no_grad()
-def new_student(model: nn.Module, calibration: Calibration, training: Examples, schedule: Schedule) -> Student:
+def prepare(calibration: Calibration, training: Examples, schedule: Schedule) -> Calibration:
+    """The calibration with what a student needs: the input's targets, and a detector for its gate."""
     # Fitted again without the held-out images, which would otherwise look cleaner to the gate than new ones will.
     textures = Textures(training.preprocessing.channels).to(training.device)
     detector = fit_detector(torch.cat([textures(batch) for batch in training.clean(schedule.batch_size)]).cpu())
-    return Student(model, replace(calibration, detector=detector), _calibrate_bands(training, schedule), schedule.seed)
+    return replace(calibration, detector=detector, bands=_calibrate_bands(training, schedule))
 
 
 def _calibrate_bands(training: Examples, schedule: Schedule) -> Bands:

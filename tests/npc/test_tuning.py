@@ -1,0 +1,145 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+import unshift
+from tests.npc.helpers import MEAN, STD, Tokens, close, pictures
+from unshift import UnshiftError
+from unshift.corruptions import SUITES
+from unshift.kernels import Correction, integrate, reference
+from unshift.npc.bands import BandTransform
+from unshift.npc.tuning import budget, pruning
+from unshift.npc.tuning.everyday import EVERYDAY
+from unshift.npc.tuning.gradient import move
+from unshift.npc.tuning.shifts import resolve
+from unshift.npc.tuning.student import Student
+from unshift.npc.tuning.tune import plan, prepare, split_examples
+
+
+def agreement(logits, answers):
+    return (logits.argmax(1) == answers.argmax(1)).float().mean().item()
+
+
+def test_tuning_beats_the_default_on_new_images_and_spares_clean_ones(net, calibration, tuned):
+    clean = pictures(400, seed=5)
+    faded = 0.2 * (clean - clean.mean((2, 3), keepdim=True)) + clean.mean((2, 3), keepdim=True)
+    answers, robust = net(clean), unshift.NPC(net, tuned)
+    assert agreement(robust(faded), answers) > agreement(unshift.NPC(net, calibration)(faded), answers) + 0.05
+    assert agreement(robust(clean), answers) > 0.93
+    assert tuned.tuning.gain > 0
+    assert tuned.tuning.harm <= budget.HARM_BUDGET
+    assert "held-out" in tuned.tuning.summary()
+    assert calibration.tuning is None
+
+
+@pytest.mark.filterwarnings("ignore:Tuning cannot help")
+def test_the_seed_fixes_the_result(net, calibration):
+    def run(seed):
+        shifts = ["contrast", lambda image: image * torch.rand(1)]
+        with torch.inference_mode():
+            found = unshift.tune(net, calibration, iter(pictures(200).split(30)), shifts=shifts, seed=seed, steps=20)
+        return unshift.NPC(net, found)(0.3 * pictures(4))
+
+    assert torch.equal(run(1), run(1))
+    assert not torch.equal(run(1), run(2))
+
+
+def test_a_tuned_calibration_can_be_tuned_again(net, tuned):
+    assert unshift.tune(net, tuned, pictures(200), shifts=["contrast"], steps=20).tuning.shifts == ("contrast",)
+
+
+def test_a_transformer_is_tuned():
+    model = Tokens().eval()
+    calibration = unshift.calibrate(model, pictures(64), mean=MEAN, std=STD)
+    assert unshift.tune(model, calibration, pictures(300), shifts=["brightness", "contrast"], steps=60).tuning.gain > 0
+
+
+def test_it_says_so_when_it_cannot_help(net, calibration):
+    with pytest.warns(UserWarning, match="cannot help"):
+        found = unshift.tune(net, calibration, pictures(64), shifts=[lambda image: image], steps=2)
+    images = torch.randn(2, 3, 16, 16)
+    assert torch.equal(unshift.NPC(net, found)(images), net(images))
+
+
+def test_a_harmful_correction_is_backed_off(net, tuned):
+    mixes = {name: mix.clone() for name, mix in tuned.mixes.items()}
+    for mix in mixes.values():
+        mix[0, ::2, 3] += 0.15
+    harmful = replace(tuned, mixes=mixes, gate=replace(tuned.gate, dead_zone=-1.0))
+    _, held_out = split_examples(net, tuned, pictures(1000, seed=3), ["contrast"], seed=0)
+    safe, verdict = budget.back_off(net, harmful, held_out, 32)
+    clean = pictures(400, seed=4)
+    assert verdict.left_alone > 0
+    assert agreement(unshift.NPC(net, safe)(clean), net(clean)) > agreement(
+        unshift.NPC(net, harmful)(clean), net(clean)
+    )
+
+
+def test_a_useless_site_is_dropped_and_the_student_is_what_runs(net, calibration):
+    training, _ = split_examples(net, calibration, pictures(64), "all", seed=0)
+    student, images = Student(net, prepare(calibration, training, plan(training, 1, 0)), 0), torch.randn(4, 3, 16, 16)
+    student.own.data.normal_(0, 0.05)
+    student(images).square().sum().backward()
+    student.usefulness[list(student.tables).index("relu:2")] = 0
+    pruning.drop_idle_sites(student)
+    assert "relu:2" not in student.fitted().mixes
+    assert student.fitted().mixes
+    assert close(unshift.NPC(net, student.fitted())(images), student(images), 1e-3)
+
+
+def test_the_gradient_for_the_mix_is_the_definitions():
+    planes, table, upstream = torch.randn(2, 8, 30), integrate(torch.randn(8, 16).sort().values), torch.randn(2, 8, 30)
+    ours, exact = (torch.full((2, 8, 4), 0.3, requires_grad=True) for _ in range(2))
+    move(planes, table, ours).backward(upstream)
+    reference.correct(planes, Correction(table, exact, table[:1])).backward(upstream)
+    assert close(ours.grad, exact.grad)
+
+
+@pytest.mark.parametrize(("channels", "side"), [(1, 4), (3, 8)])
+def test_bands_add_up_to_the_image(channels, side):
+    zeros, images = torch.zeros(channels * side**2), torch.randn(2, channels, 19, 22)
+    assert close(BandTransform(channels, zeros, zeros + 1e-6)(images, lambda sizes: 3 * sizes), 3 * images)
+
+
+@pytest.mark.parametrize(
+    ("shape", "suite"), [((28, 28, 1), "mnist"), ((32, 32, 3), "cifar10"), ((224, 224, 3), "imagenet")]
+)
+def test_held_out_shifts_are_nothing_that_the_benchmark_tests(shape, suite):
+    names = {shift.name for shift in resolve("held-out", *shape)}
+    assert len(names) == (12 if suite == "mnist" else 4)
+    assert not names & {*SUITES[suite].test, *EVERYDAY}
+
+
+@pytest.mark.parametrize("shape", [(28, 28, 1), (9, 40, 3), (96, 80, 3)])
+def test_every_shift_keeps_the_shape_and_changes_the_image(shape):
+    rng = np.random.default_rng(0)
+    image = rng.integers(256, size=shape, dtype=np.uint8)
+    for shift in resolve("all", *shape):
+        results = [shift.apply(image, rng) for _ in range(6)]
+        assert all(result.shape == shape and result.dtype == np.uint8 for result in results), shift.name
+        assert shift.name == "saturate" or any((result != image).any() for result in results), shift.name
+
+
+@pytest.mark.parametrize(
+    ("images", "options", "cause"),
+    [
+        (pictures(8), {}, "at least 32 images"),
+        (iter([pictures(8)]), {}, "at least 32 images"),
+        (pictures(40) * 255, {}, "not from 0 to 1"),
+        (pictures(40), {"shifts": ["gausian_noise"]}, "did you mean 'gaussian_noise'"),
+        (pictures(40), {"shifts": []}, "at least one shift"),
+        (pictures(40), {"shifts": [lambda image: 1 / 0]}, "<lambda> failed.*division"),
+        (pictures(40), {"shifts": [lambda image: image[..., 1:]]}, "changed the shape"),
+        (pictures(40), {"shifts": [lambda image: image / 0]}, "finite"),
+    ],
+)
+def test_bad_input_is_refused_before_any_step(net, calibration, images, options, cause):
+    with pytest.raises(UnshiftError, match=cause):
+        unshift.tune(net, calibration, images, steps=10**9, **options)
+
+
+def test_missing_normalisation_is_refused(net):
+    with pytest.raises(UnshiftError, match="pass mean and std to calibrate"):
+        unshift.tune(net, unshift.calibrate(net, pictures(4)), pictures(40))
