@@ -106,6 +106,12 @@ def test_a_method_that_does_not_apply_is_said_so_and_the_rest_run():
     assert "bn-adapt was left out: BN-adapt needs BatchNorm" in str(result)
 
 
+def test_says_when_tuning_saw_the_tested_corruptions(calibration):
+    tuned = unshift.tune(trained(), calibration, labelled(256, seed=1)[0], shifts=["contrast", "spatter"], steps=2)
+    assert "tuned on 1 of the 2 kinds" in str(evaluate(calibration=tuned, methods=["npc"]))
+    assert evaluate(calibration=tuned, methods=["npc"], corruptions="fog").notes == []
+
+
 def test_a_collapse_is_in_the_notes(recwarn):
     model = untrained()
     model[-1].bias.data[0] = 50

@@ -1,0 +1,127 @@
+"""Accuracy of NP-C and its rivals, one image at a time, on the 15 test corruptions and on clean images.
+
+Everything is calibrated and tuned on calibration images with shifts="held-out"; the test images only report.
+
+    python -m benchmarks.accuracy cifar10 --data $DATA
+    python -m benchmarks.accuracy timm/resnet18.a1_in1k --data $DATA --sample 20
+"""
+
+import argparse
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from sklearn.metrics import roc_auc_score
+
+import unshift
+from benchmarks.common import describe_machine
+from benchmarks.paper.subjects import SMALL
+from benchmarks.rivals import FixedAffine, TunedBNAdapt, tuned_rivals
+from unshift.cli.options import spread
+from unshift.data.datasets import open_corrupted, open_dataset
+from unshift.data.folder import open_folder
+from unshift.data.loading import load_batches
+from unshift.devices import resolve_device
+from unshift.evaluation.comparison import Protocol, compare
+from unshift.evaluation.methods import PAPER
+from unshift.evaluation.runner import Execution
+from unshift.evaluation.selection import for_classifier, select, subsample
+from unshift.models.loading import load_classifier
+
+RIVALS = {"bn-tuned": TunedBNAdapt, "control": FixedAffine}
+METHODS = ["default", "fast", "paper", "tuned", "bn-adapt", *RIVALS]
+
+
+def open_subject(name, root):
+    """The classifier, its calibration images, and its test set."""
+    if name not in SMALL:
+        classifier = load_classifier(name)
+        test = for_classifier(open_folder(root / "photos/val"), classifier)
+        return classifier, open_folder(root / "photos/calibration"), test
+    folder, preprocessing = SMALL[name]
+    classifier = load_classifier("resnet20", root / f"models/resnet20-{name}.safetensors", **preprocessing)
+    clean = open_dataset(name, root / folder, split="test")
+    test = replace(open_corrupted(root / f"corrupted/{name}-c-sample.npz"), clean=clean)
+    return classifier, open_dataset(name, root / folder, split="train"), test
+
+
+def as_tensor(images, classifier):
+    return torch.cat([batch.inputs for batch in load_batches(images, classifier.preprocessing, 64)])
+
+
+def build_methods(classifier, images, suite, arguments):
+    model, paper, wanted = classifier.model, PAPER[suite], arguments.methods
+    if arguments.tuned and arguments.tuned.exists():
+        calibration = tuned = unshift.Calibration.load(arguments.tuned)
+    else:
+        few = images[:: max(len(images) // arguments.calibration_images, 1)]
+        calibration, tuned = unshift.calibrate(model, few, preprocessing=classifier.preprocessing), None
+    if "tuned" in wanted and tuned is None:
+        start = time.perf_counter()
+        tuned = unshift.tune(model, calibration, images, shifts="held-out", steps=arguments.steps)
+        print(f"Tuned {tuned.tuning.steps} steps in {time.perf_counter() - start:.0f} s.", tuned.tuning.summary())
+        print(f"It corrects {len(tuned.mixes)} of {len(tuned.sites)} sites: {', '.join(tuned.mixes)}", flush=True)
+        if arguments.tuned:
+            tuned.save(arguments.tuned)
+    builders = {
+        "default": lambda: unshift.NPC(model, calibration),
+        "fast": lambda: unshift.NPC(model, calibration, strength=paper.lambda1(model) * 0.2),
+        "paper": lambda: unshift.PaperNPC(model, calibration, paper.lambda1(model), 0.8),
+        "tuned": lambda: unshift.NPC(model, tuned),
+        "bn-adapt": lambda: unshift.BNAdapt(model, paper.prior),
+    }
+    methods = {name: builders[name]() for name in wanted if name in builders}
+    if rivals := {name: kind for name, kind in RIVALS.items() if name in wanted}:
+        methods |= tuned_rivals(rivals, model, calibration, images, arguments.steps)
+    return methods, calibration
+
+
+def print_auroc(classifier, calibration, test, device):
+    """The shift score's separation of clean images from those at severity 3 and above."""
+    robust = unshift.NPC(classifier.model, calibration, strength=0)
+    clean = robust.shift_score(as_tensor(spread(test.clean, 1000), classifier).to(device)).cpu().numpy()
+    severe, shifted = subsample(select(test, "test", [3, 4, 5]), limit=None, sample=30, seed=0), {}
+    for (name, _), images in severe.parts.items():
+        shifted.setdefault(name, []).extend(robust.shift_score(as_tensor(images, classifier).to(device)).tolist())
+    each = {name: roc_auc_score([0] * len(clean) + [1] * len(got), [*clean, *got]) for name, got in shifted.items()}
+    print(f"Shift score: AUROC {np.mean(list(each.values())):.3f}; {np.mean(clean > 1):.1%} of clean images above 1")
+    print(", ".join(f"{name} {area:.2f}" for name, area in each.items()))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("subject", help="mnist, cifar10, or an ImageNet model's name")
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--methods", nargs="*", choices=METHODS, default=METHODS)
+    parser.add_argument("--images", type=int, default=5000, help="to tune on")
+    parser.add_argument("--calibration-images", type=int, default=500)
+    parser.add_argument("--steps", type=int)
+    parser.add_argument("--tuned", type=Path, help="keep the tuned calibration here, or use the one that is here")
+    parser.add_argument("--sample", type=int, help="test images for each corruption and severity")
+    parser.add_argument("--clean", type=int, help="clean test images")
+    parser.add_argument("--auroc", action="store_true")
+    parser.add_argument("--device", type=resolve_device, default="auto")
+    arguments = parser.parse_args()
+
+    print(describe_machine(arguments.device))
+    classifier, clean, test = open_subject(arguments.subject, arguments.data)
+    classifier.model.to(arguments.device)
+    images = as_tensor(spread(clean, arguments.images), classifier)
+    methods, calibration = build_methods(classifier, images, test.suite, arguments)
+    if arguments.auroc:
+        print_auroc(classifier, calibration, test, arguments.device)
+    if methods:
+        test = replace(test, clean=spread(test.clean, arguments.clean))
+        protocol = Protocol(
+            methods, order="mixed", sample=arguments.sample, batch_size=16 if test.suite == "imagenet" else 64
+        )
+        result = compare(classifier, test, None, protocol, Execution())
+        print(result)
+        for name, row in result.by_corruption.items():
+            print(name, *(f"{method} {score.top1:.1f}" for method, score in row.scores.items()), sep=" | ")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The tables and figures of the NP-C paper, "Non-Parametric Domain Adaptation Layer"."""
