@@ -8,9 +8,9 @@ MEAN, STD = (0.5, 0.45, 0.4), (0.25, 0.2, 0.3)
 
 
 def pictures(count, height=16, width=16, seed=0):
-    """Smooth random colour images, normalised."""
+    """Smooth random colour images in 8 bits, normalised."""
     coarse = torch.rand(count, 3, 4, 4, generator=torch.Generator().manual_seed(seed))
-    pixels = F.interpolate(coarse, (height, width), mode="bilinear")
+    pixels = F.interpolate(coarse, (height, width), mode="bilinear").mul(255).round() / 255
     return (pixels - torch.tensor(MEAN)[:, None, None]) / torch.tensor(STD)[:, None, None]
 
 

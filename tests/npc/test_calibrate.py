@@ -35,14 +35,15 @@ def test_memory_does_not_grow_with_the_images(net, monkeypatch):
     monkeypatch.setattr(observer, "_TEXTURES_KEPT", 32)
     held = []
 
+    def bytes_in_tensors():
+        gc.collect()
+        storages = [found.untyped_storage() for found in gc.get_objects() if type(found) is torch.Tensor]
+        return sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values())
+
     def stream():
         for step in range(30):
             if step in (9, 29):
-                gc.collect()
-                tensors = [found for found in gc.get_objects() if type(found) is torch.Tensor]
-                held.append(
-                    sum({t.untyped_storage().data_ptr(): t.untyped_storage().nbytes() for t in tensors}.values())
-                )
+                held.append(bytes_in_tensors())
             yield pictures(16, seed=step)
 
     assert unshift.calibrate(net, stream()).origin.images == 480

@@ -49,12 +49,21 @@ def test_inductor_gives_the_eager_result(net, tuned):
     assert close(torch.compile(robust, fullgraph=True)(images), robust(images), 1e-3)
 
 
-@pytest.mark.parametrize("call", [F.hardswish, F.tanh, F.gelu, F.relu6, F.leaky_relu, lambda x: F.silu(x, True)])
+@pytest.mark.parametrize("call", [torch.tanh, F.gelu, F.relu6, F.leaky_relu, lambda x: F.silu(x, True)])
 @torch.no_grad()
 def test_compile_never_loses_a_functional_site(call):
     model, images = Functional(call), shifted(2)
     robust = unshift.NPC(model, unshift.calibrate(model, pictures(8)), strength=0.3)
     assert close(torch.compile(robust, fullgraph=True, backend="eager")(images), robust(images))
+
+
+@pytest.mark.parametrize("call", [F.hardswish, F.tanh])
+@torch.no_grad()
+def test_compile_refuses_a_site_that_tracing_hides(call):
+    model = Functional(call)
+    robust = unshift.NPC(model, unshift.calibrate(model, pictures(8)), strength=0.3)
+    with pytest.raises(Exception, match="Tracing hides the call"):
+        torch.compile(robust, fullgraph=True, backend="eager")(shifted(2))
 
 
 @pytest.mark.parametrize("strict", [False, True])

@@ -1,5 +1,7 @@
 """Site finding on real architectures, with random weights."""
 
+from collections import OrderedDict
+
 import pytest
 import timm
 import torch
@@ -29,7 +31,7 @@ ZOO = {
     "inception_v3": (lambda: torchvision.models.inception_v3(init_weights=False), 107, 94, 1),
     "efficientnet_b0": (lambda: timm.create_model("efficientnet_b0"), 64, 33, 1),
     "mobilenet_v3": (torchvision.models.mobilenet_v3_large, 64, 31, 1),
-    "groupnorm resnet": (lambda: timm.create_model("resnet10t", norm_layer="groupnorm"), 64, 11, 1),
+    "groupnorm resnet": (lambda: timm.create_model("resnet18", norm_layer="groupnorm"), 64, 17, 1),
     "convnext": (lambda: timm.create_model("convnext_atto", conv_mlp=False, ls_init_value=1.0), 64, 12, 3),
     "vit": (lambda: timm.create_model("vit_tiny_patch16_224", img_size=64, depth=3), 64, 3, 2),
     "transformers vit": (transformers_vit, 64, 2, 2),
@@ -84,3 +86,16 @@ def test_a_transformers_model_takes_its_own_keywords():
     output = robust(pixel_values=images, labels=torch.tensor([0, 1]))
     assert output.loss > 0
     assert torch.equal(output.logits, robust(images).logits)
+
+
+def test_a_calibration_follows_modules_that_transformers_has_renamed():
+    model, images = transformers_resnet().eval(), torch.randn(2, 3, 64, 64)
+    calibration = unshift.calibrate(model, images)
+    expected = unshift.NPC(model, calibration, strength=0.2)(images).logits
+    stage = model.resnet.encoder.stages[0]
+    stage.layers = torch.nn.Sequential(OrderedDict(renamed=stage.layers[0]))
+    assert torch.equal(unshift.NPC(model, calibration, strength=0.2)(images).logits, expected)
+
+    model.classifier[1].bias.data += 1
+    with pytest.raises(unshift.UnshiftError, match="was made for"):
+        unshift.NPC(model, calibration)

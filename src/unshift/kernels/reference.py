@@ -20,7 +20,8 @@ from torch.nn.functional import pad
 
 BINS = 8
 # As shares of the range. They crowd toward the minimum, as activations do.
-KNOTS = tuple((index / BINS) ** 1.5 for index in range(BINS + 1))
+_CROWDING = 1.5
+KNOTS = tuple((index / BINS) ** _CROWDING for index in range(BINS + 1))
 MIN_RANK_SPAN = 2**-10  # a knot with no shares still needs a target
 MIN_RANGE = 1e-12
 LAYER_SAMPLES = 1024
@@ -53,12 +54,15 @@ def integrate(targets: Tensor) -> Tensor:
 def correct(planes: Tensor, correction: Correction, relu: Relu = Relu.NONE) -> Tensor:
     """Correct (images, channels, positions) activations."""
     values = planes.float().relu() if relu == Relu.BEFORE else planes.float()
-    fit = _fit(values, correction.table)
+    # KNOTS, computed on the device: strict export cannot place a constant tensor that is made here.
+    shares = (torch.arange(BINS + 1, device=values.device).float() / BINS) ** _CROWDING
+    fit = _fit(values, correction.table, shares)
     keep, pull, mean_weight, offset = correction.mix.split(1, dim=-1)
     at_knots = keep * fit.knots + pull * fit.targets + (mean_weight * fit.mean + offset)
     if correction.layer_strength:
-        at_knots = at_knots + correction.layer_strength * _layer_delta(values, correction.layer_table, fit.knots)
-    result = _interpolate(at_knots, fit.hinges)
+        delta = _layer_delta(values, correction.layer_table, shares, fit.knots)
+        at_knots = at_knots + correction.layer_strength * delta
+    result = _interpolate(at_knots, shares, fit.hinges)
     return (result.relu() if relu == Relu.AFTER else result).to(planes.dtype)
 
 
@@ -68,51 +72,51 @@ class _Fit(NamedTuple):
     mean: Tensor
     knots: Tensor
     targets: Tensor
-    hinges: list[Tensor]
+    hinges: Tensor  # (images, channels, BINS, positions)
 
 
-def _fit(values: Tensor, table: Tensor) -> _Fit:
-    shares = values.new_tensor(KNOTS)
+def _fit(values: Tensor, table: Tensor, shares: Tensor) -> _Fit:
     low = values.amin(-1, keepdim=True)
     # Half the target's mean deviation. Without this floor, rounding noise in a flat channel would be blown up.
     narrowest = -table[:, (table.shape[1] - 1) // 2, None] + MIN_RANGE
     extent = torch.maximum(values.amax(-1, keepdim=True) - low, narrowest)
-    hinges = _hinges((values - low) / extent)
-    means = torch.stack([hinge.mean(-1) for hinge in hinges], dim=-1)
+    hinges = _hinges((values - low) / extent, shares)
+    means = hinges.mean(-1)
     # The slope of a hinge's mean against its knot is the share of values below: the rank where the next knot begins.
-    ranks = pad(means, (0, 1), value=1.0).diff(dim=-1) / shares.diff()
-    first = pad(ranks, (1, 0)).clamp(0, 1 - MIN_RANK_SPAN)
-    last = torch.maximum(pad(ranks, (0, 1), value=1.0).clamp(max=1), first + MIN_RANK_SPAN)
-    targets = (_look_up(table, last) - _look_up(table, first)) / (last - first)
+    ranks = pad(means, (0, 1), value=1.0).diff() / shares.diff()
+    first = pad(ranks, (1, 0)).clamp(0.0, 1 - MIN_RANK_SPAN)
+    last = torch.maximum(pad(ranks, (0, 1), value=1.0).clamp(max=1.0), first + MIN_RANK_SPAN)
+    before, after = _look_up(table, torch.cat([first, last], dim=-1)).split(BINS + 1, dim=-1)
+    targets = (after - before) / (last - first)
     return _Fit(low, extent, low + extent * means[..., :1], low + extent * shares, targets, hinges)
 
 
-def _hinges(unit: Tensor) -> list[Tensor]:
-    return [unit, *(unit.clamp(min=knot) for knot in KNOTS[1:-1])]
+def _hinges(unit: Tensor, shares: Tensor) -> Tensor:
+    return torch.maximum(unit[:, :, None], shares[:-1, None])
 
 
 def _look_up(table: Tensor, ranks: Tensor) -> Tensor:
     quantiles = table.shape[1] - 1
     position = ranks * quantiles
     cell = position.long().clamp(0, quantiles - 1)  # clamped as an integer, so that NaN stays in bounds
-    index = cell + torch.arange(0, table.numel(), quantiles + 1, device=table.device)[:, None]
-    below = table.flatten()[index]
-    return below + (table.flatten()[index + 1] - below) * (position - cell)
+    rows = table.expand(ranks.shape[0], -1, -1)
+    below = rows.gather(2, cell)
+    return below + (rows.gather(2, cell + 1) - below) * (position - cell)
 
 
-def _interpolate(at_knots: Tensor, hinges: list[Tensor]) -> Tensor:
-    shares = at_knots.new_tensor(KNOTS)
-    bends = pad(at_knots.diff(dim=-1) / shares.diff(), (1, 0)).diff(dim=-1)
-    result = at_knots[..., :1] - (bends * shares[:-1]).sum(-1, keepdim=True)
-    for hinge, bend in zip(hinges, bends.split(1, dim=-1), strict=True):
-        result = result + bend * hinge
-    return result
+def _interpolate(at_knots: Tensor, shares: Tensor, hinges: Tensor) -> Tensor:
+    bends = pad(at_knots.diff() / shares.diff(), (1, 0)).diff()
+    start = at_knots[..., :1] - (bends * shares[:-1]).sum(-1, keepdim=True)
+    if torch.compiler.is_exporting():  # much faster in ONNX Runtime; elsewhere autocast or TF32 would round it
+        return start + (bends[:, :, None] @ hinges)[:, :, 0]
+    return start + (bends[..., None] * hinges).sum(2)
 
 
-def _layer_delta(values: Tensor, table: Tensor, knots: Tensor) -> Tensor:
+def _layer_delta(values: Tensor, table: Tensor, shares: Tensor, knots: Tensor) -> Tensor:
     """The paper's layer term at each channel's knots, fitted to a sample of the whole layer."""
     _, channels, positions = values.shape
     picks = torch.arange(LAYER_SAMPLES, device=values.device)
-    fit = _fit(values[:, picks * channels // LAYER_SAMPLES, picks * LAYER_STRIDE % positions][:, None], table)
-    unit = ((knots - fit.low) / fit.extent).clamp(0, 1)
-    return _interpolate(fit.targets + fit.mean - fit.knots, _hinges(unit))
+    sample = values[:, picks * channels // LAYER_SAMPLES, picks * LAYER_STRIDE % positions]
+    fit = _fit(sample[:, None], table, shares)
+    unit = ((knots - fit.low) / fit.extent).clamp(0.0, 1.0)
+    return _interpolate(fit.targets + fit.mean - fit.knots, shares, _hinges(unit, shares))

@@ -7,8 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from unshift.errors import UnshiftError, unknown_name
+from unshift.modules import require_eager
 from unshift.npc.calibration import Calibration
 from unshift.npc.fingerprint import require_match
+from unshift.npc.renaming import named_as_in
 from unshift.sites import Activation, Interceptor, Visitor, is_function_call
 
 
@@ -16,7 +18,6 @@ class CorrectedModel(nn.Module):
     def __init__(self, model: nn.Module, calibration: Calibration, corrected: Collection[str]) -> None:
         super().__init__()
         self._interceptor = Interceptor(model, corrected)
-        require_match(calibration.origin.weights, model)
         self._known = frozenset([*calibration.sites, *calibration.origin.other_calls])
         self._shapes = {
             name: (site.layout, len(site.channel)) for name, site in calibration.targets.items() if name in corrected
@@ -52,13 +53,17 @@ class CorrectedModel(nn.Module):
         return output
 
 
-def require_calibration(calibration: Calibration) -> None:
+def for_model(model: nn.Module, calibration: Calibration) -> Calibration:
+    """The calibration as this model needs it. One that was made for other weights is refused."""
+    require_eager(model)
     if not isinstance(calibration, Calibration):
         raise UnshiftError(f"Expected a Calibration, not {type(calibration).__name__}; Calibration.load reads a file.")
+    calibration = named_as_in(model, calibration)
+    require_match(calibration.origin.weights, model)
+    return calibration
 
 
 def chosen_sites(calibration: Calibration, sites: Iterable[str] | None) -> list[str]:
-    require_calibration(calibration)
     names = calibration.sites if sites is None else list(sites)
     for name in names:
         if name not in calibration.targets:

@@ -14,7 +14,7 @@ from unshift.kernels import Correction, Relu, integrate
 from unshift.modules import Constants, placement
 from unshift.npc.bands import INPUT, BandTransform
 from unshift.npc.calibration import Calibration
-from unshift.npc.corrected import CorrectedModel, chosen_sites
+from unshift.npc.corrected import CorrectedModel, chosen_sites, for_model
 from unshift.npc.detector import Deviations, score
 from unshift.npc.gate import Gate, expert_weights
 from unshift.npc.mixes import IDENTITY, uniform_mix
@@ -36,6 +36,7 @@ class NPC(CorrectedModel):
         strength: float | None = None,
         sites: Iterable[str] | None = None,
     ) -> None:
+        calibration = for_model(model, calibration)
         names = chosen_sites(calibration, sites)
         if strength is None:
             mixes = {name: mix for name, mix in calibration.mixes.items() if sites is None or name in names}
@@ -73,7 +74,7 @@ class NPC(CorrectedModel):
 
     def _prepare(self, images: Tensor) -> tuple[Tensor, tuple[Tensor, ...] | None]:
         """The corrected input, and each site's mix for these images if that is not its fixed one."""
-        if self._gate is None:
+        if self._gate is None or images.numel() == 0:
             return images, None
         with torch.autocast(images.device.type, enabled=False):
             mixes = self._gate(self._deviations(images))

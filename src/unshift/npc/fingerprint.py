@@ -43,6 +43,15 @@ def require_match(expected: Fingerprint, model: nn.Module) -> None:
         raise _mismatch("other weights", f"the values differ in {_some(changed)}")
 
 
+def same_values(one: Fingerprint, other: Fingerprint) -> bool:
+    """Whether the two hold the same tensors, under any names."""
+
+    def tensors(weights: Fingerprint, rounding: int) -> list[tuple[tuple[int, ...], int]]:
+        return sorted((checksum.shape, checksum.rounded[rounding]) for checksum in weights.values())
+
+    return any(tensors(one, rounding) == tensors(other, rounding) for rounding in (0, 1))
+
+
 def _crc(tensor: Tensor, dtype: torch.dtype) -> int:
     return zlib.crc32(tensor.detach().to(dtype).cpu().contiguous().view(torch.int16).numpy().data)
 

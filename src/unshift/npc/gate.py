@@ -29,4 +29,4 @@ def expert_weights(deviations: Tensor, hidden: Tensor, output: Tensor, dead_zone
     units = torch.addmm(hidden[-1], torch.cat([direction, remoteness], dim=1), hidden[:-1]).relu()
     # Whatever the network has learned, its experts fade out on images that look clean.
     gated = torch.addmm(output[-1], units, output[:-1]).sigmoid() * (6 * remoteness + 0.5).sigmoid()
-    return pad(gated, (1, 0), value=1.0) * ((distance - dead_zone) / RAMP).clamp(0, 1)
+    return pad(gated, (1, 0), value=1.0) * ((distance - dead_zone) / RAMP).clamp(0.0, 1.0)

@@ -66,10 +66,8 @@ class Observer:
             keys = [hashlib.sha1(image.float().contiguous().numpy().data).digest() for image in usable.cpu()]
             textures = Textures(inputs.shape[1]).to(self.device)(inputs).cpu()
             seen.image_shape, seen.calls = tuple(usable.shape[1:]), self.calls
-            seen.textures, seen.sample = (
-                dict(zip(keys, textures, strict=True)),
-                dict(zip(keys, usable.cpu(), strict=True)),
-            )
+            seen.textures = {key: row.clone() for key, row in zip(keys, textures, strict=True)}
+            seen.sample = dict(zip(keys, usable.cpu(), strict=True))
         return seen
 
     def _sum_activations(self, inputs: Tensor, seen: Observations) -> None:

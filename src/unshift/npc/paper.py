@@ -9,7 +9,7 @@ from torch.nn.functional import pad
 
 from unshift.modules import Constants, placement
 from unshift.npc.calibration import Calibration
-from unshift.npc.corrected import CorrectedModel, chosen_sites
+from unshift.npc.corrected import CorrectedModel, chosen_sites, for_model
 from unshift.npc.targets import Targets, resample
 from unshift.sites import Activation
 
@@ -30,6 +30,7 @@ class PaperNPC(CorrectedModel):
         *,
         sites: Iterable[str] | None = None,
     ) -> None:
+        calibration = for_model(model, calibration)
         names = chosen_sites(calibration, sites)
         super().__init__(model, calibration, names)
         self._index = {name: index for index, name in enumerate(names)}

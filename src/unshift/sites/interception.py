@@ -71,7 +71,9 @@ class _Pass:
     def visit(self, path: str, value: Tensor, activation: Activation) -> Tensor:
         count = self.counts[path] = self.counts.get(path, 0) + 1
         self.visiting = True
-        result = self.visitor(f"{path}:{count}", value, activation)
+        # The result is written over `value` below, so backward must not come to depend on that tensor.
+        given = value.clone() if activation.inplace and value.requires_grad else value
+        result = self.visitor(f"{path}:{count}", given, activation)
         self.visiting = False
         # The model may ignore what an in-place call returns.
         return value.copy_(result) if activation.inplace and result is not value else result

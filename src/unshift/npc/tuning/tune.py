@@ -10,12 +10,11 @@ from torch import nn
 
 from unshift.data.batches import Images, count_images
 from unshift.errors import UnshiftError
-from unshift.modules import placement, require_eager, shadow
+from unshift.modules import placement, shadow
 from unshift.npc.bands import Bands, BandTransform
 from unshift.npc.calibration import Calibration
-from unshift.npc.corrected import require_calibration
+from unshift.npc.corrected import for_model
 from unshift.npc.detector import Textures, fit_detector
-from unshift.npc.fingerprint import require_match
 from unshift.npc.outputs import logits_for
 from unshift.npc.record import TuningReport
 from unshift.npc.targets import sum_sorted_channels
@@ -52,6 +51,7 @@ def tune(
     """
     if steps is not None and steps < 1:
         raise UnshiftError(f"Tuning needs at least one step, not {steps}.")
+    calibration = for_model(model, calibration)
     with torch.inference_mode(False), torch.enable_grad():
         training, held_out = split_examples(model, calibration, images, shifts, seed)
         schedule = plan(training, steps, seed)
@@ -86,15 +86,12 @@ def split_examples(
     model: nn.Module, calibration: Calibration, images: Images, shifts: Shifts, seed: int
 ) -> tuple[Examples, Examples]:
     """The examples to fit to and those to hold out, once everything that could fail later has been tried."""
-    require_eager(model)
-    require_calibration(calibration)
     check_tuning(count_images(images), shifts)
     preprocessing = calibration.preprocessing
     if preprocessing is None:
         raise UnshiftError("Tuning needs to know the images' normalisation; pass mean and std to calibrate.")
     if preprocessing.channels not in (1, 3):
         raise UnshiftError(f"Tuning shifts grey or colour images, and these have {preprocessing.channels} channels.")
-    require_match(calibration.origin.weights, model)
     pixels = read_pixels(images, preprocessing, seed)
     check_tuning(len(pixels), shifts)
     resolved = resolve(shifts, *pixels[0].shape)
@@ -102,9 +99,8 @@ def split_examples(
         shift.apply(pixels[0], np.random.default_rng(seed))
     held = min(math.ceil(_HELD_OUT_SHARE * len(pixels)), _MOST_HELD_OUT)
     device = placement(model)[0]
-    return Examples(np.stack(pixels[held:]), preprocessing, resolved, device), Examples(
-        np.stack(pixels[:held]), preprocessing, resolved, device
-    )
+    training = Examples(np.stack(pixels[held:]), preprocessing, resolved, device)
+    return training, replace(training, pixels=np.stack(pixels[:held]))
 
 
 def plan(training: Examples, steps: int | None, seed: int) -> Schedule:
