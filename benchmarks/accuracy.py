@@ -59,9 +59,12 @@ def build_methods(classifier, images, suite, arguments):
         few = images[:: max(len(images) // arguments.calibration_images, 1)]
         calibration, tuned = unshift.calibrate(model, few, preprocessing=classifier.preprocessing), None
     if "tuned" in wanted and tuned is None:
-        start = time.perf_counter()
-        tuned = unshift.tune(model, calibration, images, shifts="held-out", steps=arguments.steps)
-        print(f"Tuned {tuned.tuning.steps} steps in {time.perf_counter() - start:.0f} s.", tuned.tuning.summary())
+        start = arguments.start and unshift.Calibration.load(arguments.start)
+        clock, processor = time.perf_counter(), time.process_time()
+        tuned = unshift.tune(model, calibration, images, shifts="held-out", steps=arguments.steps, start=start)
+        clock, processor = time.perf_counter() - clock, time.process_time() - processor
+        print(f"Tuned {tuned.tuning.steps} steps in {clock:.0f} s, {processor:.0f} s of processor time.")
+        print(tuned.tuning.summary())
         print(f"It corrects {len(tuned.mixes)} of {len(tuned.sites)} sites: {', '.join(tuned.mixes)}", flush=True)
         if arguments.tuned:
             tuned.save(arguments.tuned)
@@ -99,6 +102,7 @@ def main():
     parser.add_argument("--calibration-images", type=int, default=500)
     parser.add_argument("--steps", type=int)
     parser.add_argument("--tuned", type=Path, help="keep the tuned calibration here, or use the one that is here")
+    parser.add_argument("--start", type=Path, help="another model's --tuned file, to start tuning from")
     parser.add_argument("--sample", type=int, help="test images for each corruption and severity")
     parser.add_argument("--clean", type=int, help="clean test images")
     parser.add_argument("--auroc", action="store_true")

@@ -63,7 +63,7 @@ def tuned_rivals(kinds, model, calibration, images, steps):
     """`kinds` maps names to the classes above. Neither rival is held to the budget for harm."""
     training, _ = split_examples(model, calibration, images, "held-out", seed=0)
     schedule = plan(training, steps, seed=0)
-    answers, rivals = logits_for(shadow(model), training.clean(schedule.batch_size)), {}
+    answers, rivals = logits_for(shadow(model), training.first(schedule.images).clean(schedule.batch_size)), {}
     for name, kind in kinds.items():
         rivals[name] = kind(model, prepare(calibration, training, schedule), schedule.seed)
         for _ in fit(rivals[name], training, answers, schedule):

@@ -51,3 +51,12 @@ def test_shifts_without_tune_are_not_ignored(calibrate):
 def test_the_output_never_replaces_the_weights(calibrate):
     save_file(build().state_dict(), calibrate[-1])
     assert "would replace" in refusal(*calibrate, "--weights", calibrate[-1])
+
+
+@pytest.mark.filterwarnings("ignore:Tuning cannot help")
+def test_tuning_starts_from_a_file(calibrate, tmp_path):
+    succeed(*calibrate, "--tune", "--shifts", "contrast", "--steps", 30)
+    second = tmp_path / "second.safetensors"
+    succeed(*calibrate, "--tune", "--shifts", "fog", "--steps", 1, "--start", calibrate[-1], "-o", second)
+    assert unshift.Calibration.load(second).tuning.shifts == ("fog", "contrast")
+    assert "too unlike" in refusal(*calibrate, "--tune", "--start", "timm/resnet18.a1_in1k")

@@ -50,6 +50,28 @@ def test_a_tuned_calibration_can_be_tuned_again(net, tuned):
     assert unshift.tune(net, tuned, pictures(200), shifts=["contrast"], steps=20).tuning.shifts == ("contrast",)
 
 
+def test_another_models_tuning_gives_a_head_start(tuned):
+    model = Tokens().eval()
+    calibration = unshift.calibrate(model, pictures(64), mean=MEAN, std=STD)
+    training, _ = split_examples(model, calibration, pictures(400), "all", seed=0)
+    student = Student(model, prepare(calibration, training, plan(training, 1, 0)), 1)
+    student.borrow(tuned)
+    assert close(student.fitted().mixes["input"], tuned.mixes["input"], 1e-3)
+    assert torch.equal(student.fitted().gate.hidden, tuned.gate.hidden)
+
+    found = unshift.tune(model, calibration, pictures(400), shifts=["contrast"], steps=2, start=tuned)
+    assert found.tuning.gain > 0
+    assert found.tuning.shifts == ("contrast", "gaussian_noise")
+
+
+def test_a_start_must_be_tuned_on_like_images(net, calibration, tuned):
+    with pytest.raises(UnshiftError, match="only from a tuned"):
+        unshift.tune(net, calibration, pictures(40), start=calibration)
+    large = unshift.calibrate(net, pictures(2, 80, 80), mean=MEAN, std=STD)
+    with pytest.raises(UnshiftError, match="too unlike"):
+        unshift.tune(net, large, pictures(40, 80, 80), start=tuned)
+
+
 def test_a_transformer_is_tuned():
     model = Tokens().eval()
     calibration = unshift.calibrate(model, pictures(64), mean=MEAN, std=STD)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 _IMAGES = "Clean images, without need of labels: a folder, or mnist, usps, svhn or cifar10, as NAME or NAME:DIR."
 _SHIFTS = "What to tune for: all (default), held-out, or corruptions' names with commas between."
+_START = "A tuned calibration, or a model with a ready one, to start tuning from. It saves most of the steps."
 _QUANTILES = "Points kept of each channel's distribution. Fewer make a smaller file."
 
 
@@ -28,6 +29,7 @@ def calibrate(
     steps: Annotated[
         int | None, Option("--steps", metavar="N", min=1, help="Tuning steps. Default: to suit the model.")
     ] = None,
+    start: Annotated[str | None, Option("--start", metavar="FILE|MODEL", help=_START)] = None,
     quantiles: Annotated[int | None, Option("--quantiles", metavar="N", min=2, max=4096, help=_QUANTILES)] = None,
     weights: options.Weights = None,
     mean: options.Mean = None,
@@ -48,8 +50,8 @@ def calibrate(
     Example:
       unshift calibrate clean/ --model timm/resnet50.a1_in1k --tune -o resnet50.safetensors
     """
-    if (shifts or steps) and not tune:
-        raise BadParameter("they need --tune.", param_hint="--shifts and --steps")
+    if (shifts or steps or start) and not tune:
+        raise BadParameter("they need --tune.", param_hint="--shifts, --steps and --start")
     check_writable(output)
     options.protect_inputs(output, weights, model)
 
@@ -62,6 +64,7 @@ def calibrate(
         from unshift.npc.tuning import check_tuning
 
         check_tuning(len(clean), wanted)
+    earlier = (options.find_calibration(None, start) or npc.Calibration.load(start)) if start else None
     classifier = options.open_classifier(model, weights, mean, std, size, device=device)
     skipped = Skipped()
 
@@ -93,6 +96,7 @@ def calibrate(
             shifts=wanted,
             seed=seed,
             steps=steps,
+            start=earlier,
             progress=True,
         )
     calibration.save(output)

@@ -16,6 +16,12 @@ def as_mix(shape: Tensor, mean: Tensor, scale: Tensor, offset: Tensor, target_me
     return torch.stack([scale - shape, shape, shape - mean, mean * target_mean + offset], dim=-1)
 
 
+def as_strengths(mix: Tensor, target_mean: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The inverse of `as_mix`."""
+    of_value, shape, of_mean, constant = mix.unbind(-1)
+    return shape, shape - of_mean, of_value + shape, constant - (shape - of_mean) * target_mean
+
+
 def uniform_mix(channel_targets: Tensor, strength: float) -> Tensor:
     """The paper's channel term at one strength, as (1, channels, 4)."""
     target_mean = channel_targets.mean(1)[None]

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -30,6 +30,9 @@ class Examples:
 
     def __len__(self) -> int:
         return len(self.pixels)
+
+    def first(self, count: int) -> "Examples":
+        return replace(self, pixels=self.pixels[:count])
 
     def clean(self, batch_size: int) -> Iterator[Tensor]:
         for start in range(0, len(self), batch_size):

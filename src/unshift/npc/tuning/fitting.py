@@ -22,6 +22,10 @@ class Schedule(NamedTuple):
     batch_size: int
     seed: int
 
+    @property
+    def images(self) -> int:
+        return self.steps * self.batch_size
+
 
 def fit(student: Student, examples: Examples, answers: Tensor, schedule: Schedule) -> Iterator[int]:
     """Yields the count of steps after each one. `answers` are the plain model's logits for the clean examples."""
@@ -30,9 +34,8 @@ def fit(student: Student, examples: Examples, answers: Tensor, schedule: Schedul
     trained = [weight for group in optimiser.param_groups for weight in group["params"]]
     pace = LambdaLR(optimiser, lambda step: min((step + 1) / _WARM_UP_STEPS, 1, 1.5 * (1 - step / schedule.steps)))
     for step, (indices, shifted) in enumerate(examples.random_batches(*schedule), start=1):
-        loss = (
-            _answer_loss(student(shifted), answers[indices], logit_variance) + _SHRINKAGE * student.own.square().mean()
-        )
+        shrinkage = _SHRINKAGE * student.own.square().mean()
+        loss = _answer_loss(student(shifted), answers[indices], logit_variance) + shrinkage
         optimiser.zero_grad()
         loss.backward()
         if torch.nn.utils.clip_grad_norm_(trained, 1.0).isfinite():

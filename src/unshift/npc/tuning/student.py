@@ -10,12 +10,12 @@ from torch import Tensor, nn
 from unshift.kernels import integrate
 from unshift.models.classifier import logits_of
 from unshift.modules import placement
-from unshift.npc.bands import INPUT, BandTransform
+from unshift.npc.bands import INPUT, Bands, BandTransform
 from unshift.npc.calibration import Calibration
 from unshift.npc.corrected import CorrectedModel
 from unshift.npc.detector import Deviations, Textures
 from unshift.npc.gate import Gate, expert_weights
-from unshift.npc.mixes import IDENTITY, as_mix, tapered
+from unshift.npc.mixes import IDENTITY, as_mix, as_strengths, tapered
 from unshift.npc.tuning.gradient import move
 from unshift.sites import Activation
 
@@ -23,6 +23,7 @@ EXPERTS = 7
 _GATE_UNITS = 32
 _SHARED_PACE, _CHANNEL_PACE = 0.25, 0.5
 _INPUT_PACE = 1.0
+_BORROWED_PACE = 0.3  # for what another tuning has learned already
 _USEFULNESS_MEMORY = 0.98
 
 
@@ -50,11 +51,10 @@ class Student(CorrectedModel):
         self.target_mean = torch.cat([found.mean(1) for found in targets])
         spreads = [found.std(1, correction=0) for found in targets]
         self.spread = torch.cat([spreads[0], *(spread + 0.1 * spread.mean() for spread in spreads[1:])])
-        # Scaling turns about the target's mean; but a band's size is scaled from zero, unless the band is flat.
-        self.pivot = self.target_mean.clone()
-        self.pivot[: self.widths[0]] *= bands.pedestal.to(device) > 0
+        self.pivot = torch.cat([_band_pivots(bands).to(device), self.target_mean[self.widths[0] :]])
         self.shared = nn.Parameter(torch.zeros(EXPERTS, len(self.widths), 4, device=device))
         self.own = nn.Parameter(torch.zeros(EXPERTS, sum(self.widths), 4, device=device))
+        self.borrowed, self.gate_rate = torch.zeros_like(self.own), 0.006
 
         # A site's steps are as large as the default strength that the model was found to bear there.
         borne = tapered(calibration.origin.default_strength, len(calibration.sites))
@@ -64,12 +64,28 @@ class Student(CorrectedModel):
         self.positions: dict[str, int] = {}
         self.usefulness = torch.zeros(len(self.widths), device=device)
 
+    @torch.no_grad()
+    def borrow(self, other: Calibration) -> None:
+        """Start from another tuning's gate and input site. They read only the image, so any model's will do."""
+        assert other.gate is not None
+        assert other.bands is not None
+        self.hidden.copy_(other.gate.hidden)
+        self.output.copy_(other.gate.output)
+        sizes = other.bands.targets
+        shape, mean, scale, offset = as_strengths(other.mixes[INPUT], sizes.mean(1))
+        offset = (offset + scale * _band_pivots(other.bands)) / sizes.std(1, correction=0)
+        self.borrowed[:, : len(sizes)] = torch.stack([shape, mean, scale, offset.nan_to_num(0, 0, 0)], dim=-1)
+        self.pace[: len(sizes)] *= _BORROWED_PACE
+        self.gate_rate *= _BORROWED_PACE
+
     def parameter_groups(self) -> list[dict[str, object]]:
-        return [{"params": [self.shared, self.own], "lr": 0.02}, {"params": [self.hidden, self.output], "lr": 0.006}]
+        strengths, gate = [self.shared, self.own], [self.hidden, self.output]
+        return [{"params": strengths, "lr": 0.02}, {"params": gate, "lr": self.gate_rate}]
 
     def strengths(self) -> Tensor:
         """Shape, mean, scale and offset for each expert and channel."""
-        strengths = self.pace * (_SHARED_PACE * self.shared[:, self.site_of_channel] + _CHANNEL_PACE * self.own)
+        learned = _SHARED_PACE * self.shared[:, self.site_of_channel] + _CHANNEL_PACE * self.own
+        strengths = self.borrowed + self.pace * learned
         # The expert that is always on has no fixed scale or offset, which would move clean images too.
         return torch.cat([strengths[:1] * strengths.new_tensor([1, 1, 0, 0]), strengths[1:]])
 
@@ -116,6 +132,11 @@ class Student(CorrectedModel):
         per_channel = (changes * gradient).sum(2)
         per_site = torch.stack([part.sum(1) for part in per_channel.split(self.widths, 1)], dim=1)
         self.usefulness = _USEFULNESS_MEMORY * self.usefulness + per_site.square().mean(0).nan_to_num(0, 0, 0)
+
+
+def _band_pivots(bands: Bands) -> Tensor:
+    """Scaling turns about the target's mean; but a band's size is scaled from zero, unless the band is flat."""
+    return bands.targets.mean(1) * (bands.pedestal > 0)
 
 
 def _initial(inputs: int, outputs: int, generator: torch.Generator, device: torch.device) -> nn.Parameter:

@@ -27,7 +27,8 @@ from unshift.npc.tuning.student import Student
 from unshift.progress import progress_bar
 
 MIN_IMAGES = 32
-_HELD_OUT_SHARE, _MOST_HELD_OUT = 0.2, 600
+_HELD_OUT_SHARE, _LEAST_HELD_OUT, _MOST_HELD_OUT = 0.2, 100, 600
+_SEEN_PER_HELD_OUT = 12
 _SMALL_SIDE = 64
 _DEFAULT_STEPS, _MOST_EPOCHS = 600, 12
 _BAND_IMAGES, _BAND_QUANTILES = 256, 64
@@ -41,12 +42,14 @@ def tune(
     shifts: Shifts = "all",
     seed: int = 0,
     steps: int | None = None,
+    start: Calibration | None = None,
     progress: bool = False,
 ) -> Calibration:
     """A new calibration whose strengths undo `shifts` as far as they can, fitted to clean images without labels.
 
     `shifts` is "all", "held-out" (nothing that the corruption benchmarks test), or a list of names and callables.
     A callable takes a (1, channels, height, width) tensor of pixels in 0..1, and returns the shifted one.
+    `start` is a tuned calibration, for any model with such images, to learn from: that takes far fewer steps.
     The result's `.tuning` reports the gain and the harm on images that were held out.
     """
     if steps is not None and steps < 1:
@@ -55,16 +58,22 @@ def tune(
     with torch.inference_mode(False), torch.enable_grad():
         training, held_out = split_examples(model, calibration, images, shifts, seed)
         schedule = plan(training, steps, seed)
+        # A short run gets a short check.
+        held_out = held_out.first(max(schedule.images // _SEEN_PER_HELD_OUT, _LEAST_HELD_OUT))
         with progress_bar("Tuning", schedule.steps, show=progress) as advance:
             student = Student(model, prepare(calibration, training, schedule), seed)
-            answers = logits_for(shadow(model), training.clean(schedule.batch_size))
+            if start is not None:
+                _require_like(start, student)
+                student.borrow(start)
+            answers = logits_for(shadow(model), training.first(schedule.images).clean(schedule.batch_size))
             for step in fit(student, training, answers, schedule):
                 if step == schedule.steps // 2:  # the sites that stay have the other half to make up for the rest
                     drop_idle_sites(student)
                 advance(1)
             tuned, verdict = back_off(model, student.fitted().compact(), held_out, schedule.batch_size)
+    inherited = start.tuning.shifts if start and start.tuning else ()
     report = TuningReport(
-        shifts=tuple(shift.name for shift in training.shifts),
+        shifts=tuple(dict.fromkeys([*(shift.name for shift in training.shifts), *inherited])),
         seed=seed,
         steps=schedule.steps,
         held_out_images=len(held_out),
@@ -126,7 +135,7 @@ def _calibrate_bands(training: Examples, schedule: Schedule) -> Bands:
     pedestal = torch.zeros(preprocessing.channels * side**2)
     pedestal[:: side**2] = 1.5 * extreme * side * math.sqrt(preprocessing.channels)
     transform = BandTransform(preprocessing.channels, pedestal, torch.zeros_like(pedestal)).to(training.device)
-    sample = replace(training, pixels=training.pixels[:_BAND_IMAGES])
+    sample = training.first(_BAND_IMAGES)
     sums = [
         sum_sorted_channels(transform.sizes(transform.coefficients(batch)), _BAND_QUANTILES)
         for batch in sample.clean(schedule.batch_size)
@@ -134,6 +143,17 @@ def _calibrate_bands(training: Examples, schedule: Schedule) -> Bands:
     sizes = (torch.stack(sums).sum(0) / len(sample)).float().cpu()
     floor = 0.1 * sizes.std(1) + 1e-4 * extreme
     return Bands(sizes + floor[:, None], pedestal, floor)
+
+
+def _require_like(start: Calibration, student: Student) -> None:
+    if not isinstance(start, Calibration) or start.gate is None or start.bands is None:
+        raise UnshiftError("Tuning can start only from a tuned Calibration that corrects its input.")
+    theirs = (start.gate.hidden.shape, start.gate.output.shape, len(start.bands.targets))
+    if theirs != (student.hidden.shape, student.output.shape, student.widths[0]):
+        raise UnshiftError(
+            f"The calibration to start from is for images of shape {start.origin.image_shape}, "
+            f"too unlike these of {student.calibration.origin.image_shape}."
+        )
 
 
 def _is_small(examples: Examples) -> bool:

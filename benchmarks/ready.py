@@ -1,0 +1,71 @@
+"""Make a calibration that ships in the package. The others start from ResNet-18's, so make that first.
+
+python -m benchmarks.ready timm/resnet18.a1_in1k --data $DATA
+"""
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import unshift
+from benchmarks.accuracy import as_tensor
+from unshift.data.folder import open_folder
+from unshift.devices import resolve_device
+from unshift.models.loading import load_classifier
+from unshift.npc.corrected import for_model
+from unshift.npc.ready import ready_calibration, ready_path
+
+
+class Recipe(NamedTuple):
+    calibration_images: int
+    quantiles: int  # few enough to keep the file under 2 MB
+    steps: int
+    start: str | None
+
+
+RECIPES = {
+    "timm/resnet18.a1_in1k": Recipe(250, 48, 500, None),
+    "timm/resnet50.a1_in1k": Recipe(125, 20, 120, "timm/resnet18.a1_in1k"),
+    "google/vit-base-patch16-224": Recipe(50, 16, 20, "timm/resnet18.a1_in1k"),
+}
+SAME_WEIGHTS = {"microsoft/resnet-50": "timm/resnet50.a1_in1k"}
+
+
+def tuned(classifier, recipe, photos):
+    images = as_tensor(open_folder(photos), classifier)
+    calibration = unshift.calibrate(
+        classifier.model,
+        images[:: len(images) // recipe.calibration_images],
+        quantiles=recipe.quantiles,
+        preprocessing=classifier.preprocessing,
+        model_name=classifier.name,
+    )
+    start = recipe.start and ready_calibration(recipe.start)
+    return unshift.tune(classifier.model, calibration, images, steps=recipe.steps, start=start, progress=True)
+
+
+def renamed(classifier, twin):
+    calibration = for_model(classifier.model, ready_calibration(twin))
+    own = {"model": classifier.name, "preprocessing": classifier.preprocessing}
+    return replace(calibration, origin=calibration.origin.model_copy(update=own))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("model", choices=[*RECIPES, *SAME_WEIGHTS])
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--device", type=resolve_device, default="auto")
+    arguments = parser.parse_args()
+    name, classifier = arguments.model, load_classifier(arguments.model)
+    classifier.model.to(arguments.device)
+    if name in SAME_WEIGHTS:
+        calibration = renamed(classifier, SAME_WEIGHTS[name])
+    else:
+        calibration = tuned(classifier, RECIPES[name], arguments.data / "photos/calibration")
+    calibration.save(ready_path(name))
+    print(calibration.tuning.summary(), f"It corrects {len(calibration.mixes)} sites.")
+
+
+if __name__ == "__main__":
+    main()
