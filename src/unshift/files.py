@@ -1,5 +1,6 @@
 """Output files that are either whole or absent."""
 
+import errno
 import os
 import tempfile
 import uuid
@@ -34,5 +35,9 @@ def atomic_output(path: PathLike) -> Iterator[Path]:
         with partial.open("rb+") as written:
             os.fsync(written.fileno())
         partial.replace(target)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):  # a failed write does not say which file it was to
+            error.filename = str(path)
+        raise
     finally:
         partial.unlink(missing_ok=True)

@@ -25,7 +25,7 @@ class Schedule:
     probed_images: int  # source images on which each augmentation is tried
     gentle: bool  # train the last quarter of the encoder alone, and keep its BatchNorm statistics
 
-    def unfreeze(self, encoder: nn.Module) -> list[nn.Parameter]:
+    def unfreeze(self, encoder: nn.Module) -> list[Tensor]:
         """The encoder's weights that are to be trained."""
         weights = [weight for weight in encoder.parameters() if weight.is_floating_point()]
         return [weight.requires_grad_() for weight in weights[len(weights) * 3 // 4 if self.gentle else 0 :]]

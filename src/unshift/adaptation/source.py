@@ -64,7 +64,7 @@ def with_new_head(
     if not isinstance(old_head, nn.Linear):
         raise UnshiftError(f"{classifier.name} does not end in one linear layer, so its head cannot be replaced.")
 
-    features, kept = [], []
+    features, kept = [], list[int]()
     with progress_bar("Fitting the head", len(images), show=progress) as advance:
         for batch in load_batches(images, preprocessing, 32, on_skip=on_skip):
             features.append(encode(Network(encoder, old_head), batch.inputs)[0].cpu())

@@ -155,7 +155,7 @@ def adapt(
     save_classifier(adapted.classifier, output)
 
     both = {"source only": before, "adapted": adapted.classifier}
-    tested = test_set and run_on_labelled(both, test_set, on_skip=skipped, progress=True)
+    tested = run_on_labelled(both, test_set, on_skip=skipped, progress=True) if test_set else None
     facts = {
         "Source": source_set.name,
         "Target": target_set.name,

@@ -14,7 +14,7 @@ from unshift.files import PathLike
 from unshift.models.classifier import Classifier
 from unshift.modules import require_eager
 from unshift.npc import Calibration
-from unshift.npc.corrected import require_calibration
+from unshift.npc.corrected import for_model
 
 
 def evaluate(
@@ -56,7 +56,7 @@ def evaluate(
     """
     require_eager(model)
     if calibration is not None:
-        require_calibration(calibration)
+        calibration = for_model(model, calibration)
         if (recorded := calibration.preprocessing) is not None:
             mean, std = recorded.mean if mean is None else mean, recorded.std if std is None else std
     protocol = Protocol(methods, corruptions, severities, order, limit, sample, batch_size, seed=seed)

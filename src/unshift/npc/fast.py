@@ -80,14 +80,14 @@ class NPC(CorrectedModel):
             mixes = self._gate(self._deviations(images))
         if self._bands is not None:
             index = self._index[INPUT]
-            images = self._bands(images, partial(self._sites[index].move, mix=mixes[index], relu=Relu.AFTER))
+            images = self._bands(images, partial(self._sites[index].forward, mix=mixes[index], relu=Relu.AFTER))
         return images, mixes
 
     def _correct(self, mixes: tuple[Tensor, ...] | None, name: str, value: Tensor, activation: Activation) -> Tensor:
         index, (layout, _) = self._index[name], self._shapes[name]
         source = value if activation.is_relu else activation.apply(value)
         planes = layout.planes(source)
-        result = self._sites[index].move(
+        result = self._sites[index].forward(
             planes,
             mixes[index] if mixes else None,
             Relu.BEFORE if activation.is_relu else Relu.NONE,
@@ -107,7 +107,7 @@ class _Site(Constants):
         super().__init__(table=table, layer_table=layer_table, mix=mix[:1] + torch.tensor(IDENTITY))
         self.layer_strength = layer_strength
 
-    def move(self, planes: Tensor, mix: Tensor | None, relu: Relu, overwrite: bool = False) -> Tensor:
+    def forward(self, planes: Tensor, mix: Tensor | None, relu: Relu, overwrite: bool = False) -> Tensor:
         correction = Correction(self.table, self.mix if mix is None else mix, self.layer_table, self.layer_strength)
         return kernels.correct(planes, correction, relu, overwrite=overwrite)
 

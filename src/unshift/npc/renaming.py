@@ -1,4 +1,4 @@
-"""transformers renames its modules between releases. A calibration follows them, as long as the weights are the same."""
+"""transformers renames its modules between releases. A calibration follows them if the weights are the same."""
 
 from dataclasses import replace
 

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-_NAMES = ("relu", "relu6", "leaky_relu", "prelu", "rrelu", "elu", "selu", "celu", "gelu", "silu", "mish")
-_NAMES += ("hardswish", "hardtanh", "softplus", "tanh")
+_NAMES = ["relu", "relu6", "leaky_relu", "prelu", "rrelu", "elu", "selu", "celu", "gelu", "silu", "mish"]
+_NAMES += ["hardswish", "hardtanh", "softplus", "tanh"]
 _SPELLINGS = {name + suffix: name for name in _NAMES for suffix in ("", "_")}
 
 # Each function, with its plain name and whether it always works in place. torch.compile reaches torch._C._nn directly.

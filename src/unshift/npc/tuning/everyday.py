@@ -89,12 +89,15 @@ def low_resolution(image: Floats, amount: float, rng: Generator) -> Floats:
     height, width = image.shape[:2]
     factor = 1 + amount * np.sqrt(min(height, width)) / 3
     small = cv2.resize(image, (round(width / factor) + 1, round(height / factor) + 1), interpolation=cv2.INTER_LINEAR)
-    return cv2.resize(small, (width, height), interpolation=cv2.INTER_CUBIC).reshape(image.shape)
+    return _enlarged(small, image.shape)
 
 
 def _smooth_noise(shape: tuple[int, ...], cells: int, rng: Generator) -> Floats:
-    coarse = rng.standard_normal((cells, cells, shape[2]), dtype=np.float32)
-    return cv2.resize(coarse, (shape[1], shape[0]), interpolation=cv2.INTER_CUBIC).reshape(shape)
+    return _enlarged(rng.standard_normal((cells, cells, shape[2]), dtype=np.float32), shape)
+
+
+def _enlarged(small: NDArray, shape: tuple[int, ...]) -> Floats:
+    return cv2.resize(small, (shape[1], shape[0]), interpolation=cv2.INTER_CUBIC).reshape(shape).astype(np.float32)
 
 
 EVERYDAY: dict[str, Callable[[Floats, float, Generator], Floats]] = {

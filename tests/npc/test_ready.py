@@ -1,0 +1,36 @@
+"""The calibrations that ship, on the real models."""
+
+import numpy as np
+import pytest
+import torch
+
+import unshift
+from unshift.demo.photos import PHOTOS
+from unshift.models.classifier import logits_of
+from unshift.models.loading import load_classifier
+from unshift.npc.ready import ready_calibration, ready_path
+
+MODELS = ["timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k", "microsoft/resnet-50", "google/vit-base-patch16-224"]
+
+
+@pytest.mark.parametrize("name", MODELS)
+@torch.no_grad()
+def test_it_fits_its_model_and_brings_noisy_photos_closer_to_clean_ones(name):
+    classifier, calibration = load_classifier(name), ready_calibration(name)
+    assert ready_path(name).stat().st_size < 2.1e6
+    assert calibration.preprocessing == classifier.preprocessing
+    assert calibration.tuning.helps
+
+    rng, preprocessing = np.random.default_rng(0), classifier.preprocessing
+    photos = [preprocessing.fit(photo.read()) for photo in PHOTOS[:3]]
+    noisy = [unshift.corrupt(photo, "speckle_noise", 5, suite="imagenet", rng=rng) for photo in photos]
+    clean, shifted = (preprocessing.normalise(np.stack(batch)) for batch in (photos, noisy))
+    robust, answers = unshift.NPC(classifier.model, calibration), logits_of(classifier.model(clean))
+    plain, corrected = ((logits_of(module(shifted)) - answers).norm() for module in (classifier.model, robust))
+    assert corrected < plain
+    assert robust.shift_score(shifted).min() > robust.shift_threshold
+
+
+def test_other_names_have_none():
+    assert ready_calibration("timm/resnet34.a1_in1k") is None
+    assert ready_calibration("../ready") is None
