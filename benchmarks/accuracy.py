@@ -65,7 +65,7 @@ def build_methods(classifier, images, suite, arguments):
         clock, processor = time.perf_counter() - clock, time.process_time() - processor
         print(f"Tuned {tuned.tuning.steps} steps in {clock:.0f} s, {processor:.0f} s of processor time.")
         print(tuned.tuning.summary())
-        print(f"It corrects {len(tuned.mixes)} of {len(tuned.sites)} sites: {', '.join(tuned.mixes)}", flush=True)
+        print(f"It corrects, of the input and {len(tuned.sites)} sites: {', '.join(tuned.mixes)}", flush=True)
         if arguments.tuned:
             tuned.save(arguments.tuned)
     builders = {

@@ -1,5 +1,6 @@
 """Two rivals of the tuned correction, fitted with its examples, loss, optimiser and number of steps."""
 
+from contextlib import nullcontext
 from functools import partial
 
 import torch
@@ -46,10 +47,11 @@ class TunedBNAdapt(Student):
         experts = self.step_size * (self.shared[:, self.layer_of_channel] / 4 + self.own / 2)
         weights = expert_weights(self.deviations(images), self.hidden, self.output)
         self.shares = torch.einsum("ie,eck->ick", weights, experts).split(self.widths, 1)
-        return logits_of(self.model(images))
+        with self.precision():
+            return logits_of(self.model(images)).float()
 
     def _restandardise(self, index, layer, args):
-        values, (mean_share, variance_share) = args[0].flatten(2), self.shares[index].unbind(2)
+        values, (mean_share, variance_share) = args[0].flatten(2).float(), self.shares[index].unbind(2)
         own_mean = values.mean(2)
         own_variance = (values.square().mean(2) - own_mean.square()).clamp(min=0)
         mean = layer.running_mean.lerp(own_mean, mean_share)
@@ -68,4 +70,5 @@ def tuned_rivals(kinds, model, calibration, images, steps):
         rivals[name] = kind(model, prepare(calibration, training, schedule), schedule.seed)
         for _ in fit(rivals[name], training, answers, schedule):
             pass
+        rivals[name].precision = nullcontext  # tested in float32, as the others are
     return rivals

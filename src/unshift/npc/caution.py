@@ -25,7 +25,7 @@ def with_cautious_strengths(model: nn.Module, calibration: Calibration, clean: l
         drift = (1 - cosine_similarity(_outputs(NPC(model, candidate), clean), plain)).mean().nan_to_num(1).item()
         if drift <= _DRIFT_BUDGET:
             return candidate
-        strength *= 0.9 * (_DRIFT_BUDGET / drift) ** 0.5  # a small drift goes with the strength's square
+        strength *= 0.97 * (_DRIFT_BUDGET / drift) ** 0.5  # a small drift goes with the strength's square
     return _with_strength(calibration, strength)
 
 

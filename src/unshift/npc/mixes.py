@@ -30,5 +30,5 @@ def uniform_mix(channel_targets: Tensor, strength: float) -> Tensor:
 
 
 def tapered(strength: float, sites: int) -> list[float]:
-    """Strengths that fall with depth: a shift shows in early sites, while late ones' statistics are the evidence."""
-    return [strength * (1 - depth / sites) for depth in range(sites)]
+    """Strengths that halve with depth: a shift shows in early sites, while late ones' statistics are the evidence."""
+    return [strength * (1 - 0.5 * depth / sites) for depth in range(sites)]

@@ -1,7 +1,7 @@
 """Tuning's examples: clean images, and shifted copies of them."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -19,6 +19,7 @@ MOST_IMAGES = 4096
 _CLEAN_SHARE = 0.2
 _SECOND_SHIFT = 0.25  # the chance of another shift on top: real ones come together
 _READ_AT_ONCE = 64
+_SMALL_SIDE = 64
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,10 @@ class Examples:
 
     def _inputs(self, pixels: Pixels) -> Tensor:
         return self.preprocessing.normalise(pixels, self.device)
+
+
+def is_small(size: Sequence[int]) -> bool:
+    return min(size) <= _SMALL_SIDE
 
 
 def read_pixels(images: Images, preprocessing: Preprocessing, seed: int) -> list[Pixels]:

@@ -16,6 +16,7 @@ from unshift.npc.corrected import CorrectedModel
 from unshift.npc.detector import Deviations, Textures
 from unshift.npc.gate import Gate, expert_weights
 from unshift.npc.mixes import IDENTITY, as_mix, as_strengths, tapered
+from unshift.npc.tuning.examples import is_small
 from unshift.npc.tuning.gradient import move
 from unshift.sites import Activation
 
@@ -23,6 +24,7 @@ EXPERTS = 7
 _GATE_UNITS = 32
 _SHARED_PACE, _CHANNEL_PACE = 0.25, 0.5
 _INPUT_PACE = 1.0
+_FIXED_PACE = 0.25  # on photos: unlike moves toward the target, a fixed scale and offset suit only the shifts seen
 _BORROWED_PACE = 0.3  # for what another tuning has learned already
 _USEFULNESS_MEMORY = 0.98
 
@@ -54,13 +56,19 @@ class Student(CorrectedModel):
         self.pivot = torch.cat([_band_pivots(bands).to(device), self.target_mean[self.widths[0] :]])
         self.shared = nn.Parameter(torch.zeros(EXPERTS, len(self.widths), 4, device=device))
         self.own = nn.Parameter(torch.zeros(EXPERTS, sum(self.widths), 4, device=device))
-        self.borrowed, self.gate_rate = torch.zeros_like(self.own), 0.006
+        self.start, self.gate_rate = torch.zeros_like(self.own), 0.006
 
         # A site's steps are as large as the default strength that the model was found to bear there.
         borne = tapered(calibration.origin.default_strength, len(calibration.sites))
         paces = [_INPUT_PACE, *((strength + borne[0]) / 0.3 for strength in borne)]
         self.pace = torch.tensor(paces, device=device)[self.site_of_channel, None]
+        fixed = 1.0 if is_small(calibration.origin.image_shape[1:]) else _FIXED_PACE
+        self.pace_of_kind = torch.tensor([1, 1, fixed, fixed], device=device)
+        # The gated experts start half open. Together they then give a shifted image the default correction.
+        start = 2 * torch.tensor([0.0, *borne], device=device) / (EXPERTS - 1)
+        self.start[1:, :, :2] = start[self.site_of_channel, None]
 
+        self.precision = partial(torch.autocast, "cpu", enabled=_gains_from_bfloat16(calibration, device, self.dtype))
         self.positions: dict[str, int] = {}
         self.usefulness = torch.zeros(len(self.widths), device=device)
 
@@ -74,7 +82,7 @@ class Student(CorrectedModel):
         sizes = other.bands.targets
         shape, mean, scale, offset = as_strengths(other.mixes[INPUT], sizes.mean(1))
         offset = (offset + scale * _band_pivots(other.bands)) / sizes.std(1, correction=0)
-        self.borrowed[:, : len(sizes)] = torch.stack([shape, mean, scale, offset.nan_to_num(0, 0, 0)], dim=-1)
+        self.start[:, : len(sizes)] = torch.stack([shape, mean, scale, offset.nan_to_num(0, 0, 0)], dim=-1)
         self.pace[: len(sizes)] *= _BORROWED_PACE
         self.gate_rate *= _BORROWED_PACE
 
@@ -85,7 +93,7 @@ class Student(CorrectedModel):
     def strengths(self) -> Tensor:
         """Shape, mean, scale and offset for each expert and channel."""
         learned = _SHARED_PACE * self.shared[:, self.site_of_channel] + _CHANNEL_PACE * self.own
-        strengths = self.borrowed + self.pace * learned
+        strengths = self.start + self.pace * self.pace_of_kind * learned
         # The expert that is always on has no fixed scale or offset, which would move clean images too.
         return torch.cat([strengths[:1] * strengths.new_tensor([1, 1, 0, 0]), strengths[1:]])
 
@@ -101,7 +109,8 @@ class Student(CorrectedModel):
         mixes = dict(zip(self.tables, (changes + changes.new_tensor(IDENTITY)).split(self.widths, 1), strict=True))
         if INPUT in self.active:
             images = self.bands(images, lambda sizes: self._move(INPUT, sizes, mixes).relu())
-        output = self._run(partial(self._correct, mixes), images.to(self.dtype).clone())
+        with self.precision():
+            output = self._run(partial(self._correct, mixes), images.to(self.dtype).clone())
         return logits_of(output).flatten(1).float()
 
     def fitted(self) -> Calibration:
@@ -132,6 +141,14 @@ class Student(CorrectedModel):
         per_channel = (changes * gradient).sum(2)
         per_site = torch.stack([part.sum(1) for part in per_channel.split(self.widths, 1)], dim=1)
         self.usefulness = _USEFULNESS_MEMORY * self.usefulness + per_site.square().mean(0).nan_to_num(0, 0, 0)
+
+
+def _gains_from_bfloat16(calibration: Calibration, device: torch.device, dtype: torch.dtype) -> bool:
+    """It makes steps on photos much shorter, if the CPU has the instructions. The held-out check is not affected."""
+    native = torch.cpu.get_capabilities().get("avx512_bf16", False)
+    return (
+        native and device.type == "cpu" and dtype == torch.float32 and not is_small(calibration.origin.image_shape[1:])
+    )
 
 
 def _band_pivots(bands: Bands) -> Tensor:

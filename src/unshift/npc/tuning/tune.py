@@ -19,7 +19,7 @@ from unshift.npc.outputs import logits_for
 from unshift.npc.record import TuningReport
 from unshift.npc.targets import sum_sorted_channels
 from unshift.npc.tuning.budget import back_off
-from unshift.npc.tuning.examples import Examples, read_pixels
+from unshift.npc.tuning.examples import Examples, is_small, read_pixels
 from unshift.npc.tuning.fitting import Schedule, fit
 from unshift.npc.tuning.pruning import drop_idle_sites
 from unshift.npc.tuning.shifts import Shifts, as_list, resolve
@@ -29,7 +29,6 @@ from unshift.progress import progress_bar
 MIN_IMAGES = 32
 _HELD_OUT_SHARE, _LEAST_HELD_OUT, _MOST_HELD_OUT = 0.2, 100, 600
 _SEEN_PER_HELD_OUT = 12
-_SMALL_SIDE = 64
 _DEFAULT_STEPS, _MOST_EPOCHS = 600, 12
 _BAND_IMAGES, _BAND_QUANTILES = 256, 64
 
@@ -113,7 +112,7 @@ def split_examples(
 
 
 def plan(training: Examples, steps: int | None, seed: int) -> Schedule:
-    batch_size = 32 if _is_small(training) else 8
+    batch_size = 32 if is_small(training.preprocessing.size) else 8
     steps = steps or min(_DEFAULT_STEPS, _MOST_EPOCHS * len(training) // batch_size)
     return Schedule(steps, batch_size, seed)
 
@@ -128,7 +127,8 @@ def prepare(calibration: Calibration, training: Examples, schedule: Schedule) ->
 
 
 def _calibrate_bands(training: Examples, schedule: Schedule) -> Bands:
-    side, preprocessing = 4 if _is_small(training) else 8, training.preprocessing
+    preprocessing = training.preprocessing
+    side = 4 if is_small(preprocessing.size) else 8
     extreme = max(
         max(abs(mean), abs(1 - mean)) / std for mean, std in zip(preprocessing.mean, preprocessing.std, strict=True)
     )
@@ -154,7 +154,3 @@ def _require_like(start: Calibration, student: Student) -> None:
             f"The calibration to start from is for images of shape {start.origin.image_shape}, "
             f"too unlike these of {student.calibration.origin.image_shape}."
         )
-
-
-def _is_small(examples: Examples) -> bool:
-    return min(examples.preprocessing.size) <= _SMALL_SIDE
