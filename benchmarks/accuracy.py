@@ -78,7 +78,7 @@ def build_methods(classifier, images, suite, arguments):
     methods = {name: builders[name]() for name in wanted if name in builders}
     if rivals := {name: kind for name, kind in RIVALS.items() if name in wanted}:
         methods |= tuned_rivals(rivals, model, calibration, images, arguments.steps)
-    return methods, calibration
+    return methods, tuned or calibration
 
 
 def print_auroc(classifier, calibration, test, device):

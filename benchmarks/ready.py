@@ -25,7 +25,7 @@ class Recipe(NamedTuple):
 
 
 RECIPES = {
-    "timm/resnet18.a1_in1k": Recipe(250, 48, 1500, None),
+    "timm/resnet18.a1_in1k": Recipe(250, 48, 1200, None),
     "timm/resnet50.a1_in1k": Recipe(125, 20, 500, "timm/resnet18.a1_in1k"),
     "google/vit-base-patch16-224": Recipe(100, 16, 200, "timm/resnet18.a1_in1k"),
 }

@@ -45,7 +45,7 @@ class TunedBNAdapt(Student):
 
     def forward(self, images):
         experts = self.step_size * (self.shared[:, self.layer_of_channel] / 4 + self.own / 2)
-        weights = expert_weights(self.deviations(images), self.hidden, self.output)
+        weights = expert_weights(*self.deviations(images), self.hidden, self.output)
         self.shares = torch.einsum("ie,eck->ick", weights, experts).split(self.widths, 1)
         with self.precision():
             return logits_of(self.model(images)).float()

@@ -29,6 +29,7 @@ def test_it_fits_its_model_and_brings_noisy_photos_closer_to_clean_ones(name):
     plain, corrected = ((logits_of(module(shifted)) - answers).norm() for module in (classifier.model, robust))
     assert corrected < plain
     assert robust.shift_score(shifted).min() > robust.shift_threshold
+    assert robust.shift_score(clean).max() < robust.shift_threshold  # though never stored as JPEG at this size
 
 
 def test_other_names_have_none():

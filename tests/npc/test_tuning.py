@@ -10,6 +10,8 @@ from unshift import UnshiftError
 from unshift.corruptions import SUITES
 from unshift.kernels import Correction, integrate, reference
 from unshift.npc.bands import BandTransform
+from unshift.npc.detector import _score, fit_detector
+from unshift.npc.record import Restraint
 from unshift.npc.tuning import budget, pruning
 from unshift.npc.tuning.everyday import EVERYDAY
 from unshift.npc.tuning.gradient import move
@@ -89,11 +91,12 @@ def test_a_harmful_correction_is_backed_off(net, tuned):
     mixes = {name: mix.clone() for name, mix in tuned.mixes.items()}
     for mix in mixes.values():
         mix[0, ::2, 3] += 0.15
-    harmful = replace(tuned, mixes=mixes, gate=replace(tuned.gate, dead_zone=-1.0))
+    harmful = replace(tuned, mixes=mixes, gate=replace(tuned.gate, restraint=Restraint()))
     _, held_out = split_examples(net, tuned, pictures(1000, seed=3), ["contrast"], seed=0)
     safe, verdict = budget.back_off(net, harmful, held_out, 32)
     clean = pictures(400, seed=4)
-    assert verdict.left_alone > 0
+    assert safe.gate.restraint.kept < 1
+    assert verdict.harm <= budget.HARM_BUDGET
     assert agreement(unshift.NPC(net, safe)(clean), net(clean)) > agreement(
         unshift.NPC(net, harmful)(clean), net(clean)
     )
@@ -165,3 +168,19 @@ def test_bad_input_is_refused_before_any_step(net, calibration, images, options,
 def test_missing_normalisation_is_refused(net):
     with pytest.raises(UnshiftError, match="pass mean and std to calibrate"):
         unshift.tune(net, unshift.calibrate(net, pictures(4)), pictures(40))
+
+
+def test_tuning_sharpens_the_shift_score_for_a_shift_that_moves_one_statistic():
+    generator = torch.Generator().manual_seed(0)
+    clean, known, new_clean, new_shifted = torch.randn(4, 400, 100, generator=generator)
+    known[:, 0] += 3
+    new_shifted[:, 0] += 3
+
+    def alarms(detector, textures):
+        deviations = (textures - detector.centre) @ detector.whitening
+        return (_score(deviations, detector.directions) > detector.threshold).float().mean()
+
+    plain, sharpened = fit_detector(clean), fit_detector(clean, [known])
+    assert alarms(plain, new_shifted) < 0.2
+    assert alarms(sharpened, new_shifted) > 0.6
+    assert alarms(sharpened, new_clean) < 0.1

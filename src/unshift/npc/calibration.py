@@ -10,10 +10,11 @@ from torch import Tensor
 from unshift.data.preprocessing import Preprocessing
 from unshift.files import PathLike
 from unshift.npc.bands import INPUT, Bands
-from unshift.npc.detector import Detector, Textures
+from unshift.npc.detector import Detector
 from unshift.npc.gate import Gate
 from unshift.npc.record import Origin, Record, TuningReport
 from unshift.npc.targets import Targets
+from unshift.npc.textures import Textures
 from unshift.sites import Layout
 from unshift.tensorfile import FileFormat
 
@@ -96,7 +97,7 @@ class Calibration:
             origin=self.origin,
             layouts={name: targets.layout for name, targets in self.targets.items()},
             threshold=self.detector.threshold,
-            dead_zone=self.gate.dead_zone if self.gate else None,
+            restraint=self.gate.restraint if self.gate else None,
             tuning=self.tuning,
         )
         FORMAT.write(path, {name: _smallest_exact(value) for name, value in tensors.items()}, record.model_dump())
@@ -108,6 +109,7 @@ class Calibration:
         record, channels = file.record, file.record.origin.image_shape[0]
         textures = Textures(channels).count
         centre, whitening = file.take("detector/centre", textures), file.take("detector/whitening", textures, textures)
+        detector = Detector(centre, whitening, file.take("detector/directions", textures, None), record.threshold)
         targets = {
             name: Targets(
                 Layout(*layout), file.take(f"channel/{name}", None, None), file.take(f"layer/{name}", 1, None)
@@ -115,9 +117,9 @@ class Calibration:
             for name, layout in record.layouts.items()
         }
         gate = bands = None
-        if record.dead_zone is not None:
+        if record.restraint is not None:
             hidden = file.take("gate/hidden", textures + 2, None)
-            gate = Gate(hidden, file.take("gate/output", hidden.shape[1] + 1, None), record.dead_zone)
+            gate = Gate(hidden, file.take("gate/output", hidden.shape[1] + 1, None), record.restraint)
         if gate and f"mix/{INPUT}" in file.tensors:
             sizes = file.take("bands/targets", None, None)
             bands = Bands(sizes, file.take("bands/pedestal", len(sizes)), file.take("bands/floor", len(sizes)))
@@ -128,9 +130,7 @@ class Calibration:
             ):
                 raise FORMAT.damaged(path, "its bands do not fit its images")
 
-        loaded = cls(
-            record.origin, targets, Detector(centre, whitening, record.threshold), {}, gate, bands, record.tuning
-        )
+        loaded = cls(record.origin, targets, detector, {}, gate, bands, record.tuning)
         experts = 1 + gate.output.shape[1] if gate else 1
         for name in [INPUT] * bool(bands) + loaded.sites:
             if f"mix/{name}" in file.tensors:

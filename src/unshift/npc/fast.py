@@ -15,7 +15,7 @@ from unshift.modules import Constants, placement
 from unshift.npc.bands import INPUT, BandTransform
 from unshift.npc.calibration import Calibration
 from unshift.npc.corrected import CorrectedModel, chosen_sites, for_model
-from unshift.npc.detector import Deviations, score
+from unshift.npc.detector import Deviations
 from unshift.npc.gate import Gate, expert_weights
 from unshift.npc.mixes import IDENTITY, uniform_mix
 from unshift.sites import Activation
@@ -70,14 +70,14 @@ class NPC(CorrectedModel):
 
     def shift_score(self, batch: Tensor) -> Tensor:
         """One number for each image: higher when further from the calibration images. 95% of those are below 1."""
-        return score(self._deviations(batch))
+        return self._deviations(batch)[1]
 
     def _prepare(self, images: Tensor) -> tuple[Tensor, tuple[Tensor, ...] | None]:
         """The corrected input, and each site's mix for these images if that is not its fixed one."""
         if self._gate is None or images.numel() == 0:
             return images, None
         with torch.autocast(images.device.type, enabled=False):
-            mixes = self._gate(self._deviations(images))
+            mixes = self._gate(*self._deviations(images))
         if self._bands is not None:
             index = self._index[INPUT]
             images = self._bands(images, partial(self._sites[index].forward, mix=mixes[index], relu=Relu.AFTER))
@@ -124,9 +124,9 @@ class _GatedMixes(Constants):
         experts = torch.cat(list(mixes.values()), dim=1)
         identity = torch.tensor(IDENTITY).repeat(experts.shape[1])
         super().__init__(hidden=gate.hidden, output=gate.output, experts=experts.flatten(1), identity=identity)
-        self.dead_zone = gate.dead_zone
+        self.restraint = gate.restraint
         self.channels = [mix.shape[1] for mix in mixes.values()]
 
-    def forward(self, deviations: Tensor) -> tuple[Tensor, ...]:
-        weights = expert_weights(deviations, self.hidden, self.output, self.dead_zone)
+    def forward(self, deviations: Tensor, scores: Tensor) -> tuple[Tensor, ...]:
+        weights = expert_weights(deviations, scores, self.hidden, self.output, self.restraint)
         return torch.addmm(self.identity, weights, self.experts).unflatten(1, (-1, 4)).split(self.channels, dim=1)

@@ -9,24 +9,27 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from unshift.npc.detector import score
+from unshift.npc.record import Restraint
 
-RAMP = 0.15  # in shift score
+_RAMP = 0.15  # in shift score
+_FREE = Restraint()
 
 
 @dataclass(frozen=True)
 class Gate:
     hidden: Tensor  # (textures + 2, units); the last row of each matrix is its bias
     output: Tensor  # (units + 1, experts - 1); the first expert is always on
-    dead_zone: float = -RAMP  # images that score below this are left alone
+    restraint: Restraint = _FREE
 
 
-def expert_weights(deviations: Tensor, hidden: Tensor, output: Tensor, dead_zone: float = -RAMP) -> Tensor:
-    distance = score(deviations)[:, None]
+def expert_weights(
+    deviations: Tensor, scores: Tensor, hidden: Tensor, output: Tensor, restraint: Restraint = _FREE
+) -> Tensor:
     # Direction and distance apart, so that a shift beyond any seen in tuning still gives the network familiar numbers.
-    direction = deviations * (4 * (deviations.shape[1] * (0.5 + distance.square())).rsqrt())
-    remoteness = (distance + 0.01).log()
+    direction = deviations * (4 * (deviations.shape[1] * (0.2 + deviations.square().mean(1, keepdim=True))).rsqrt())
+    remoteness = (scores[:, None] + 0.01).log()
     units = torch.addmm(hidden[-1], torch.cat([direction, remoteness], dim=1), hidden[:-1]).relu()
     # Whatever the network has learned, its experts fade out on images that look clean.
     gated = torch.addmm(output[-1], units, output[:-1]).sigmoid() * (6 * remoteness + 0.5).sigmoid()
-    return pad(gated, (1, 0), value=1.0) * ((distance - dead_zone) / RAMP).clamp(0.0, 1.0)
+    beyond = ((scores[:, None] - restraint.below) / _RAMP).clamp(0.0, 1.0)
+    return pad(gated, (1, 0), value=1.0) * (restraint.kept + (1 - restraint.kept) * beyond)

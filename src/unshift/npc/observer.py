@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from unshift.modules import placement
-from unshift.npc.detector import Textures
 from unshift.npc.targets import Barycenter, Targets, sum_sorted_channels, sum_sorted_layer
+from unshift.npc.textures import Textures
 from unshift.sites import Activation, Interceptor, Layout, find_calls
 
 _TEXTURES_KEPT = 2048

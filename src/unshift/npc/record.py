@@ -23,7 +23,6 @@ class TuningReport(BaseModel):
     corrected_agreement: Share
     clean_agreement: Share
     harm: Share  # the clean accuracy lost, if the plain model's confidences are right
-    left_alone: Share  # the share of clean images that the harm budget keeps from any correction
     helps: bool  # if not, the tuned calibration is the plain model
 
     @property
@@ -44,6 +43,15 @@ class TuningReport(BaseModel):
         )
 
 
+class Restraint(BaseModel):
+    """How the budget for harm holds a tuned correction back: images that score under `below` get `kept` of it."""
+
+    model_config = ConfigDict(frozen=True)
+
+    below: FiniteFloat = 0.0
+    kept: Share = 1.0
+
+
 class Origin(BaseModel):
     """The model and the images that a calibration was made from."""
 
@@ -62,5 +70,5 @@ class Record(BaseModel):
     origin: Origin
     layouts: dict[str, tuple[Annotated[int, Field(ge=0, lt=8)], Annotated[int, Field(ge=0, lt=8)]]]
     threshold: FiniteFloat | None
-    dead_zone: FiniteFloat | None  # the gate's, if there is one
+    restraint: Restraint | None  # the gate's, if there is one
     tuning: TuningReport | None

@@ -10,11 +10,13 @@ from unshift.modules import shadow
 from unshift.npc.calibration import Calibration
 from unshift.npc.fast import NPC
 from unshift.npc.outputs import logits_for
+from unshift.npc.record import Restraint
 from unshift.npc.tuning.examples import Examples
 
-HARM_BUDGET = 0.003  # of clean accuracy
+HARM_BUDGET = 0.005  # of clean accuracy
 _LEAST_AGREEMENT = 0.9  # for a model whose confidences are too flat to show harm
-_LEFT_ALONE = (0.25, 0.5, 0.75, 0.9, 1.0)
+# Ever harder restraints: the share of clean images that each covers, and how much of their correction it keeps.
+_RESTRAINTS = ((0.0, 1.0), (0.95, 0.7), (1.0, 0.7), (1.0, 0.5), (1.0, 0.25), (1.0, 0.0))
 
 
 class Verdict(NamedTuple):
@@ -22,12 +24,14 @@ class Verdict(NamedTuple):
     corrected_agreement: float
     clean_agreement: float
     harm: float
-    left_alone: float
     helps: bool
 
 
 def back_off(model: nn.Module, fitted: Calibration, held_out: Examples, batch_size: int) -> tuple[Calibration, Verdict]:
-    """Widen the dead zone until the harm is within budget. That spares clean images, and still corrects far ones."""
+    """Weaken the correction of images that score like clean ones, until the harm is within budget.
+
+    Harm falls about as the square of the strength, and gain more slowly, so weakening keeps more than switching off.
+    """
     assert fitted.gate is not None
     plain, robust = shadow(model), NPC(model, fitted)
     confidences = logits_for(plain, held_out.clean(batch_size)).softmax(1)
@@ -36,11 +40,10 @@ def back_off(model: nn.Module, fitted: Calibration, held_out: Examples, batch_si
     def agreement(logits: Tensor) -> float:
         return (logits.argmax(1) == confidences.argmax(1)).float().mean().item()
 
-    candidate = fitted
-    for left_alone in (0.0, *_LEFT_ALONE):
-        if left_alone:
-            candidate = replace(fitted, gate=replace(fitted.gate, dead_zone=scores.quantile(left_alone).item()))
-            robust = NPC(model, candidate)
+    for covered, kept in _RESTRAINTS:
+        restraint = Restraint(below=scores.quantile(covered).item(), kept=kept)
+        candidate = replace(fitted, gate=replace(fitted.gate, restraint=restraint))
+        robust = NPC(model, candidate)
         clean = logits_for(robust, held_out.clean(batch_size))
         harm = (confidences.amax(1) - confidences.gather(1, clean.argmax(1, keepdim=True))[:, 0]).mean().item()
         if harm <= HARM_BUDGET and agreement(clean) >= _LEAST_AGREEMENT:
@@ -48,5 +51,5 @@ def back_off(model: nn.Module, fitted: Calibration, held_out: Examples, batch_si
 
     before, after = (agreement(logits_for(module, held_out.shifted(batch_size))) for module in (plain, robust))
     if after <= before:
-        return replace(fitted, mixes={}, gate=None, bands=None), Verdict(before, before, 1.0, 0.0, 1.0, helps=False)
-    return candidate, Verdict(before, after, agreement(clean), harm, left_alone, helps=True)
+        return replace(fitted, mixes={}, gate=None, bands=None), Verdict(before, before, 1.0, 0.0, helps=False)
+    return candidate, Verdict(before, after, agreement(clean), harm, helps=True)

@@ -19,6 +19,7 @@ from unshift.npc.tuning.everyday import EVERYDAY
 OwnShift = Callable[[Tensor], Tensor]  # one image of (1, channels, height, width), with pixels in 0..1
 Shifts = str | Sequence[str | OwnShift]
 
+_JPEG_SHARE, _JPEG_QUALITIES = 0.6, (75, 96)  # most photos were stored as JPEG after whatever shifted them
 _KNOWN = list(dict.fromkeys([*SUITES["imagenet"].names, *SUITES["mnist"].names, *EVERYDAY]))
 
 
@@ -55,16 +56,20 @@ def resolve(shifts: Shifts, height: int, width: int, channels: int) -> list[Shif
 
 
 def _apply_named(name: str, suite: str, image: Pixels, rng: Generator) -> Pixels:
+    shifted = _shift_by_name(name, suite, image, rng)
+    if suite == "imagenet" and rng.random() < _JPEG_SHARE:
+        return to_pixels(jpeg_compression(to_picture(shifted), rng, quality=int(rng.integers(*_JPEG_QUALITIES))))
+    return shifted
+
+
+def _shift_by_name(name: str, suite: str, image: Pixels, rng: Generator) -> Pixels:
     if name in EVERYDAY:
         return _to_pixels(EVERYDAY[name](image.astype(np.float32) / 255, rng.uniform(0.2, 1), rng))
     homes = [home for home in SUITES.values() if name in home.names]
     if suite != "mnist" and name in SUITES[suite].names:
         homes = [SUITES[suite]]
     home = homes[rng.integers(len(homes))]
-    shifted = corrupt(image, name, home.severities[rng.integers(len(home.severities))], suite=home.name, rng=rng)
-    if suite == "imagenet" and rng.random() < 0.5:  # photos come as JPEG files, as all of ImageNet-C's do
-        return to_pixels(jpeg_compression(to_picture(shifted), rng, quality=85))
-    return shifted
+    return corrupt(image, name, home.severities[rng.integers(len(home.severities))], suite=home.name, rng=rng)
 
 
 def _apply_own(shift: OwnShift, name: str, image: Pixels, rng: Generator) -> Pixels:

@@ -13,9 +13,10 @@ from unshift.modules import placement
 from unshift.npc.bands import INPUT, Bands, BandTransform
 from unshift.npc.calibration import Calibration
 from unshift.npc.corrected import CorrectedModel
-from unshift.npc.detector import Deviations, Textures
+from unshift.npc.detector import Deviations
 from unshift.npc.gate import Gate, expert_weights
 from unshift.npc.mixes import IDENTITY, as_mix, as_strengths, tapered
+from unshift.npc.textures import Textures
 from unshift.npc.tuning.examples import is_small
 from unshift.npc.tuning.gradient import move
 from unshift.sites import Activation
@@ -102,7 +103,7 @@ class Student(CorrectedModel):
         return as_mix(shape, mean, scale, offset * self.spread - scale * self.pivot, self.target_mean)
 
     def forward(self, images: Tensor) -> Tensor:
-        weights = expert_weights(self.deviations(images), self.hidden, self.output)
+        weights = expert_weights(*self.deviations(images), self.hidden, self.output)
         changes = torch.einsum("ie,eck->ick", weights, self.experts()).contiguous()
         if changes.requires_grad:
             changes.register_hook(partial(self._credit_sites, changes.detach()))

@@ -14,10 +14,11 @@ from unshift.modules import placement, shadow
 from unshift.npc.bands import Bands, BandTransform
 from unshift.npc.calibration import Calibration
 from unshift.npc.corrected import for_model
-from unshift.npc.detector import Textures, fit_detector
+from unshift.npc.detector import fit_detector
 from unshift.npc.outputs import logits_for
 from unshift.npc.record import TuningReport
 from unshift.npc.targets import sum_sorted_channels
+from unshift.npc.textures import Textures
 from unshift.npc.tuning.budget import back_off
 from unshift.npc.tuning.examples import Examples, is_small, read_pixels
 from unshift.npc.tuning.fitting import Schedule, fit
@@ -31,6 +32,7 @@ _HELD_OUT_SHARE, _LEAST_HELD_OUT, _MOST_HELD_OUT = 0.2, 100, 600
 _SEEN_PER_HELD_OUT = 12
 _DEFAULT_STEPS, _MOST_EPOCHS = 600, 12
 _BAND_IMAGES, _BAND_QUANTILES = 256, 64
+_DIRECTION_IMAGES, _MOST_FOR_A_DIRECTION = 2048, 128
 
 
 def tune(
@@ -122,7 +124,12 @@ def prepare(calibration: Calibration, training: Examples, schedule: Schedule) ->
     """The calibration with what a student needs: the input's targets, and a detector for its gate."""
     # Fitted again without the held-out images, which would otherwise look cleaner to the gate than new ones will.
     textures = Textures(training.preprocessing.channels).to(training.device)
-    detector = fit_detector(torch.cat([textures(batch) for batch in training.clean(schedule.batch_size)]).cpu())
+    count = min(_DIRECTION_IMAGES, schedule.images) // len(training.shifts)
+    few = training.first(min(max(count, schedule.batch_size), _MOST_FOR_A_DIRECTION))
+    groups = [training.clean(schedule.batch_size)]
+    groups += [replace(few, shifts=[shift]).shifted(schedule.batch_size) for shift in training.shifts]
+    clean, *shifted = (torch.cat([textures(batch) for batch in batches]).cpu() for batches in groups)
+    detector = fit_detector(clean, shifted)
     return replace(calibration, detector=detector, bands=_calibrate_bands(training, schedule))
 
 
