@@ -3,11 +3,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from torchvision.transforms import v2
 
 import unshift
 from tests.npc.helpers import MEAN, STD, Tokens, close, pictures
 from unshift import UnshiftError
 from unshift.corruptions import SUITES
+from unshift.demo.photos import PHOTOS
 from unshift.kernels import Correction, integrate, reference
 from unshift.npc.bands import BandTransform
 from unshift.npc.detector import _score, fit_detector
@@ -184,3 +186,17 @@ def test_tuning_sharpens_the_shift_score_for_a_shift_that_moves_one_statistic():
     assert alarms(plain, new_shifted) < 0.2
     assert alarms(sharpened, new_shifted) > 0.6
     assert alarms(sharpened, new_clean) < 0.1
+
+
+def test_photos_shrunk_without_smoothing_do_not_score_as_noise(net):
+    torch.manual_seed(0)
+    crop = v2.RandomResizedCrop(272, scale=(0.1, 1), ratio=(1, 1))
+    photos = [v2.functional.to_image(photo.read().copy()).expand(3, -1, -1) for photo in PHOTOS]
+    large = v2.functional.normalize(torch.stack([crop(photo) for photo in 40 * photos]) / 255, MEAN, STD)
+    smooth, aliased = (v2.functional.resize(large, [136], antialias=smoothed) for smoothed in (True, False))
+
+    calibration = unshift.calibrate(net, smooth[:8], mean=MEAN, std=STD)
+    training, _ = split_examples(net, calibration, smooth, ["speckle_noise"], seed=0)
+    robust = unshift.NPC(net, prepare(calibration, training, plan(training, 20, seed=0)))
+    assert (robust.shift_score(aliased) > 1).float().mean() < 0.2
+    assert (robust.shift_score(torch.cat([*training.shifted(8)])) > 1).float().mean() > 0.7

@@ -2,11 +2,12 @@
 
 import math
 import warnings
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from unshift.data.batches import Images, count_images
 from unshift.errors import UnshiftError
@@ -33,6 +34,7 @@ _SEEN_PER_HELD_OUT = 12
 _DEFAULT_STEPS, _MOST_EPOCHS = 600, 12
 _BAND_IMAGES, _BAND_QUANTILES = 256, 64
 _DIRECTION_IMAGES, _MOST_FOR_A_DIRECTION = 2048, 128
+_CLEAN_PER_ALIASED = 2
 
 
 def tune(
@@ -126,11 +128,19 @@ def prepare(calibration: Calibration, training: Examples, schedule: Schedule) ->
     textures = Textures(training.preprocessing.channels).to(training.device)
     count = min(_DIRECTION_IMAGES, schedule.images) // len(training.shifts)
     few = training.first(min(max(count, schedule.batch_size), _MOST_FOR_A_DIRECTION))
-    groups = [training.clean(schedule.batch_size)]
+    groups: list[Iterable[Tensor]] = [_clean_and_aliased(training, schedule.batch_size)]
     groups += [replace(few, shifts=[shift]).shifted(schedule.batch_size) for shift in training.shifts]
     clean, *shifted = (torch.cat([textures(batch) for batch in batches]).cpu() for batches in groups)
     detector = fit_detector(clean, shifted)
     return replace(calibration, detector=detector, bands=_calibrate_bands(training, schedule))
+
+
+def _clean_and_aliased(training: Examples, batch_size: int) -> Iterator[Tensor]:
+    """Photos are often shrunk without smoothing, as OpenCV does. The score must not take that for faint noise."""
+    yield from training.clean(batch_size)
+    if not is_small([side // 2 for side in training.preprocessing.size]):
+        for batch in training.first(len(training) // _CLEAN_PER_ALIASED).clean(batch_size):
+            yield batch[..., ::2, ::2]
 
 
 def _calibrate_bands(training: Examples, schedule: Schedule) -> Bands:
