@@ -103,7 +103,8 @@ class Student(CorrectedModel):
         return as_mix(shape, mean, scale, offset * self.spread - scale * self.pivot, self.target_mean)
 
     def forward(self, images: Tensor) -> Tensor:
-        weights = expert_weights(*self.deviations(images), self.hidden, self.output)
+        deviations, scores = self.deviations(images)
+        weights = expert_weights(deviations, scores, self.hidden, self.output)
         changes = torch.einsum("ie,eck->ick", weights, self.experts()).contiguous()
         if changes.requires_grad:
             changes.register_hook(partial(self._credit_sites, changes.detach()))
