@@ -24,7 +24,7 @@ def correct(planes: Tensor, correction: Correction, relu: Relu, *, overwrite: bo
     source = planes if channels_last else planes.contiguous()
     result = source if overwrite or source is not planes else torch.empty_like(source)
     table, mix, layer_table, layer_strength = correction
-    tile = tile or choose_tile(images, channels, positions, channels_last, planes.element_size())
+    tile = tile or choose_tile(positions, channels_last)
     layers = table  # not read without a layer term
     with torch.cuda.device_of(planes):
         if layer_strength:
@@ -63,7 +63,7 @@ def correct(planes: Tensor, correction: Correction, relu: Relu, *, overwrite: bo
 
 
 @cache
-def choose_tile(images: int, channels: int, positions: int, channels_last: bool, value_bytes: int) -> Tile:
+def choose_tile(positions: int, channels_last: bool) -> Tile:
     if channels_last:
         return Tile(32, 16, 4, 2)
     across = min(max(next_power_of_2(positions) // 8, 8), 512)
