@@ -27,7 +27,7 @@ class Recipe(NamedTuple):
 RECIPES = {
     "timm/resnet18.a1_in1k": Recipe(250, 48, 900, None),
     "timm/resnet50.a1_in1k": Recipe(125, 20, 300, "timm/resnet18.a1_in1k"),
-    "google/vit-base-patch16-224": Recipe(64, 16, 80, "timm/resnet18.a1_in1k"),
+    "google/vit-base-patch16-224": Recipe(64, 16, 60, "timm/resnet18.a1_in1k"),
 }
 SAME_WEIGHTS = {"microsoft/resnet-50": "timm/resnet50.a1_in1k"}
 

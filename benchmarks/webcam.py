@@ -19,7 +19,7 @@ from unshift.models.loading import load_classifier
 from unshift.npc.ready import ready_calibration
 
 MODEL = "timm/resnet18.a1_in1k"
-STEPS = 200
+STEPS = 80
 
 
 def main():
