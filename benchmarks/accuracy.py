@@ -53,11 +53,9 @@ def as_tensor(images, classifier):
 
 def build_methods(classifier, images, suite, arguments):
     model, paper, wanted = classifier.model, PAPER[suite], arguments.methods
-    if arguments.tuned and arguments.tuned.exists():
-        calibration = tuned = unshift.Calibration.load(arguments.tuned)
-    else:
-        few = images[:: max(len(images) // arguments.calibration_images, 1)]
-        calibration, tuned = unshift.calibrate(model, few, preprocessing=classifier.preprocessing), None
+    few = images[:: max(len(images) // arguments.calibration_images, 1)]
+    calibration = unshift.calibrate(model, few, preprocessing=classifier.preprocessing)
+    tuned = unshift.Calibration.load(arguments.tuned) if arguments.tuned and arguments.tuned.exists() else None
     if "tuned" in wanted and tuned is None:
         start = arguments.start and unshift.Calibration.load(arguments.start)
         clock, processor = time.perf_counter(), time.process_time()
