@@ -41,18 +41,23 @@ class BandTransform(Constants):
     def coefficients(self, images: Tensor) -> Tensor:
         hop, (height, width) = self.hop, images.shape[2:]
         padded = pad(images.float(), (hop, hop + -width % hop, hop, hop + -height % hop), mode="replicate")
-        return conv2d(pixel_unshuffle(padded, hop), self.analysis, self.pedestal)
+        # In any other order, a CPU convolution copies its input and its output.
+        blocks = pixel_unshuffle(padded, hop).contiguous(memory_format=torch.channels_last)
+        return conv2d(blocks, self.analysis, self.pedestal)
 
     def sizes(self, coefficients: Tensor) -> Tensor:
-        return (coefficients.abs() + self.floor).flatten(2)
+        return coefficients.abs().add_(self.floor).flatten(2)
 
     def forward(self, images: Tensor, move: Callable[[Tensor], Tensor]) -> Tensor:
-        """The images after `move` has changed their (images, bands, patches) sizes."""
+        """The images after `move` has made new (images, bands, patches) sizes from theirs."""
         with torch.autocast(images.device.type, enabled=False):
             coefficients = self.coefficients(images)
             sizes = self.sizes(coefficients)
-            change = coefficients * ((move(sizes) - sizes) / sizes).view_as(coefficients)
-            pixels = pixel_shuffle(conv2d(change, self.synthesis), self.hop)
+            moved = move(sizes)
+            # In place where it can be: each of these tensors is four times the size of the images.
+            growth = moved / sizes if moved.requires_grad else moved.div_(sizes)
+            change = growth.sub_(1).view_as(coefficients).mul_(coefficients)
+            pixels = pixel_shuffle(conv2d(change, self.synthesis).contiguous(), self.hop)
         return images + pixels[:, :, : images.shape[2], : images.shape[3]].to(images.dtype)
 
 
