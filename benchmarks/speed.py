@@ -67,8 +67,7 @@ def contenders(name: str, device: torch.device) -> tuple[dict[str, nn.Module], i
     model, images = factory().to(device), torch.randn(2, 3, side, side, device=device)
     for layer in model.modules():
         if isinstance(layer, nn.BatchNorm2d):
-            # Residual branches start at zero. At one, they would blow up rounding errors past export's check.
-            layer.weight.clamp_(min=0.1)
+            nn.init.ones_(layer.weight)
             layer.momentum = 1.0
     model(images)  # real statistics keep the activations from vanishing or overflowing
     calibration = unshift.calibrate(model.eval(), images)

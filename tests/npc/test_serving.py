@@ -85,6 +85,16 @@ def test_onnx_is_standard_and_takes_any_batch_size(robust, tmp_path, capfd):
         assert close(torch.from_numpy(session.run(None, {"images": images.numpy()})[0]), robust(images), 1e-3)
 
 
+@torch.no_grad()
+def test_onnx_takes_a_channel_that_is_never_active(tmp_path):
+    model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.ReLU(), nn.AdaptiveAvgPool2d(2), nn.Flatten())
+    model[0].bias[0] = -100
+    robust, images = unshift.NPC(model, unshift.calibrate(model, pictures(8))), shifted(2)
+    unshift.export_onnx(robust, pictures(1), tmp_path / "model.onnx")
+    (logits,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"images": images.numpy()})
+    assert close(torch.from_numpy(logits), robust(images), 1e-3)
+
+
 def test_the_example_serves_from_the_metadata_without_torch(net, calibration, tmp_path):
     robust, labels = unshift.NPC(net, calibration), [f"class {index}" for index in range(10)]
     unshift.export_onnx(robust, pictures(1), tmp_path / "model.onnx", labels=labels)

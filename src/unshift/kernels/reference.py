@@ -77,8 +77,9 @@ class _Fit(NamedTuple):
 
 def _fit(values: Tensor, table: Tensor, shares: Tensor) -> _Fit:
     low = values.amin(-1, keepdim=True)
-    # Half the target's mean deviation. Without this floor, rounding noise in a flat channel would be blown up.
-    narrowest = -table[:, (table.shape[1] - 1) // 2, None] + MIN_RANGE
+    # Without this floor on the range, rounding noise in a flat channel would be blown up.
+    half_deviation = -table[:, (table.shape[1] - 1) // 2, None]
+    narrowest = half_deviation.clamp(min=MIN_RANGE)  # not added: ONNX's optimiser takes so small a term for zero
     extent = torch.maximum(values.amax(-1, keepdim=True) - low, narrowest)
     hinges = _hinges((values - low) / extent, shares)
     means = hinges.mean(-1)
