@@ -87,7 +87,8 @@ def test_onnx_is_standard_and_takes_any_batch_size(robust, tmp_path, capfd):
 
 @torch.no_grad()
 def test_onnx_takes_a_channel_that_is_never_active(tmp_path):
-    model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.ReLU(), nn.AdaptiveAvgPool2d(2), nn.Flatten())
+    # Wide, because the exporter folds a small table into constants before it simplifies the graph.
+    model = nn.Sequential(nn.Conv2d(3, 256, 3), nn.ReLU(), nn.AdaptiveAvgPool2d(2), nn.Flatten())
     model[0].bias[0] = -100
     robust, images = unshift.NPC(model, unshift.calibrate(model, pictures(8))), shifted(2)
     unshift.export_onnx(robust, pictures(1), tmp_path / "model.onnx")
