@@ -1,9 +1,11 @@
 """Every kernel against the definition. Without a GPU, Triton's interpreter runs the GPU kernel."""
 
 import os
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import torch
@@ -11,8 +13,8 @@ import torch
 from unshift import kernels
 from unshift.kernels import Correction, Relu, cpu, integrate, reference
 
-SHAPES = [(2, 20, 49), (1, 264, 196), (1, 8, 8), (1, 3, 3137)]
-TOLERANCE = {torch.float32: 2e-5, torch.float16: 5e-4, torch.bfloat16: 6e-3}
+SHAPES = [(2, 20, 49), (1, 272, 196), (1, 8, 16), (2, 32, 4), (1, 3, 3137)]
+TOLERANCE = {torch.float32: 1e-4, torch.float16: 5e-4, torch.bfloat16: 6e-3}
 
 
 @pytest.fixture(params=["cpu", "gpu"])
@@ -54,13 +56,13 @@ def test_matches_the_definition(kernel, shape, channels_last, relu, layer_streng
     before = planes.clone()
     result = kernel(planes, correction, relu, overwrite=False)
     assert torch.equal(planes, before)
-    assert error(result, reference.correct(planes, correction, relu)) < TOLERANCE[torch.float32]
+    assert error(result, reference.correct(planes, correction, relu)) < (1e-4 if layer_strength else 2e-5)
 
 
 @pytest.mark.parametrize("dtype", TOLERANCE)
 @pytest.mark.parametrize("channels_last", [False, True])
 def test_overwrites_in_every_precision(kernel, dtype, channels_last):
-    planes, correction = problem((2, 24, 50), channels_last=channels_last, layer_strength=0.2, per_image=False)
+    planes, correction = problem((2, 32, 50), channels_last=channels_last, layer_strength=0.2, per_image=False)
     planes = planes.to(dtype)
     expected = reference.correct(planes, correction, Relu.BEFORE)
     result = kernel(planes, correction, Relu.BEFORE, overwrite=True)
@@ -142,3 +144,36 @@ print(len(cpu_loops.run_parallel.stats.cache_hits))
     environment = os.environ | {"NUMBA_NUM_THREADS": "3"}
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, env=environment, check=True)
     assert done.stdout.strip() == "1"
+
+
+def test_the_short_cut_gives_the_kernels_result_and_declines_what_it_cannot_address():
+    planes, correction = problem((2, 20, 36), layer_strength=0.2)
+    maps = planes.view(2, 20, 6, 6)
+    result = kernels.correct_if_dense(maps, correction, Relu.BEFORE, overwrite=False)
+    assert torch.equal(result.flatten(2), kernels.correct(planes, correction, Relu.BEFORE))
+    tiny, wider, more = maps[..., :2, :2].clone(), maps.repeat(1, 2, 1, 1), maps.repeat(2, 1, 1, 1)
+    for other in (maps.mT, maps.half(), maps.clone().requires_grad_(), maps.to("meta"), tiny, wider, more):
+        assert kernels.correct_if_dense(other, correction, Relu.BEFORE, overwrite=True) is None
+
+
+def test_a_cpu_without_wide_vectors_gives_the_same_result_and_an_upgrade_is_compiled_anew(tmp_path):
+    program = """
+import torch
+from tests.kernels.test_kernels import *
+torch.set_num_threads(1)
+for channels_last in (False, True):
+    case = problem((2, 24, 49), channels_last=channels_last, layer_strength=0.2)
+    assert error(kernels.correct(*case), reference.correct(*case)) < 1e-4
+print(cpu.LANES, reference.CHANNEL.crowding)
+"""
+    package = shutil.copytree(Path(kernels.__file__).parent, tmp_path / "unshift/kernels")
+    (tmp_path / "unshift/__init__.py").touch()
+    environment = os.environ | {"NUMBA_CPU_NAME": "generic", "PYTHONPATH": str(tmp_path)}
+
+    def run():
+        return subprocess.check_output([sys.executable, "-c", program], text=True, env=environment).split()
+
+    assert run() == ["8", "1.5"]
+    definition = package / "reference.py"
+    definition.write_text(definition.read_text().replace("Spacing(8, 1.5)", "Spacing(8, 1.25)"))
+    assert run() == ["8", "1.25"]

@@ -8,33 +8,69 @@ import numba
 import torch
 from torch import Tensor
 
-from unshift.kernels.cpu_loops import Job, run_parallel, run_serial
+from unshift.kernels.cpu_loops import run_parallel, run_serial
 from unshift.kernels.reference import Correction, Relu
 from unshift.kernels.simd import LANES
 
-MIN_POSITIONS = LANES
-
 _MIN_VALUES_TO_SHARE = 8192
+_FLOORS = {Relu.NONE: (-math.inf, -math.inf), Relu.BEFORE: (0.0, -math.inf), Relu.AFTER: (-math.inf, 0.0)}
+_caller = threading.local()
 _pool_in_use = threading.Lock()  # numba's own thread pool aborts when two threads enter it
 
 
+def takes(planes: Tensor) -> bool:
+    """Vectors run along the positions, or else across the channels."""
+    return planes.shape[2] >= LANES or planes.shape[1] % LANES == 0
+
+
 def correct(planes: Tensor, correction: Correction, relu: Relu, *, overwrite: bool) -> Tensor:
-    images, channels, positions = planes.shape
     source = planes if planes.dtype == torch.float32 else planes.float()
-    channels_last = not source.is_contiguous() and channels % LANES == 0 and source.mT.is_contiguous()
-    if not channels_last:
-        source = source.contiguous()
+    images, channels, positions = planes.shape
+    channels_last = positions < LANES or (channels % LANES == 0 and source.stride(1) == 1)
+    if not (source.mT if channels_last else source).is_contiguous():
+        source = source.mT.contiguous().mT if channels_last else source.contiguous()
     result = source if overwrite or source is not planes else torch.empty_like(source)
+    _launch(source, result, images, channels, positions, channels_last, correction, relu)
+    return result if planes.dtype == torch.float32 else result.to(planes.dtype)
+
+
+def correct_if_dense(maps: Tensor, correction: Correction, relu: Relu, overwrite: bool) -> Tensor | None:
+    """A short cut for contiguous float32 (images, channels, ...) maps; None for any others.
+
+    After a convolution the caches are cold, and each Python call costs as much as thousands of values do.
+    So this trusts the correction to be well formed, and the pass to be one that `is_direct`.
+    """
+    if type(maps) is not Tensor or maps.dtype is not torch.float32 or maps.requires_grad or not maps.is_contiguous():
+        return None
+    images, channels, *sides = maps.shape
+    positions, (mixes, mixed_channels, _) = math.prod(sides), correction.mix.shape
+    fits = mixed_channels == channels and mixes in (1, images) and positions >= LANES
+    if not (fits and maps.is_cpu and correction.table.is_cpu):
+        return None
+    result = maps if overwrite else torch.empty_like(maps)
+    _launch(maps, result, images, channels, positions, False, correction, relu)
+    return result
+
+
+def _launch(
+    source: Tensor,
+    result: Tensor,
+    images: int,
+    channels: int,
+    positions: int,
+    channels_last: bool,
+    correction: Correction,
+    relu: Relu,
+) -> None:
     table, mix, layer_table, layer_strength = correction
-    job = Job(
+    job = (  # a `Job`, as a plain tuple for speed
         source.data_ptr(),
         result.data_ptr(),
         images,
         channels,
         positions,
         channels_last,
-        0.0 if relu == Relu.BEFORE else -math.inf,
-        0.0 if relu == Relu.AFTER else -math.inf,
+        *_FLOORS[relu],
         table.data_ptr(),
         table.shape[1] - 1,
         mix.data_ptr(),
@@ -43,18 +79,16 @@ def correct(planes: Tensor, correction: Correction, relu: Relu, *, overwrite: bo
         layer_table.shape[1] - 1,
         float(layer_strength),
     )
-    _run(job, torch.get_num_threads() if images * channels * positions >= _MIN_VALUES_TO_SHARE else 1)
-    return result if planes.dtype == torch.float32 else result.to(planes.dtype)
-
-
-def _run(job: Job, threads: int) -> None:
-    if threads == 1 or not _pool_in_use.acquire(blocking=False):
+    threads = torch.get_num_threads() if images * channels * positions >= _MIN_VALUES_TO_SHARE else 1
+    if threads == 1 or not _pool_in_use.acquire(False):
         run_serial(*job)
         return
     try:
-        threads = min(threads, _pool_size())
-        if numba.get_num_threads() != threads:
-            numba.set_num_threads(threads)
+        if (
+            getattr(_caller, "threads", None) != threads
+        ):  # numba has a count for each thread, and is slow to tell it
+            numba.set_num_threads(min(threads, _pool_size()))
+            _caller.threads = threads
         run_parallel(threads, *job)
     finally:
         _pool_in_use.release()

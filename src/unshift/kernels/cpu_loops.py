@@ -1,13 +1,37 @@
 """The CPU kernel's passes over memory: find the range, sum the hinges, apply the map. The last two hit the cache."""
 
+import hashlib
+import inspect
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit, prange
 
-from unshift.kernels import cpu_knots as knots
-from unshift.kernels.cpu_knots import GROUP_FLOATS, GROUP_VECTORS, HIGH, HINGES, KNOT_COUNT, KNOTS, LOW, inlined
-from unshift.kernels.reference import BINS, LAYER_SAMPLES, LAYER_STRIDE
+from unshift.kernels import cpu_knots, reference, simd
+from unshift.kernels.cpu_knots import (
+    BINS,
+    CHANNEL_KNOTS,
+    GROUP_FLOATS,
+    GROUP_VECTORS,
+    HIGH,
+    HINGES,
+    LAYER_FLOATS,
+    LAYER_KNOTS,
+    LAYER_VECTORS,
+    LOW,
+    add_hinges,
+    find_targets,
+    fit_map,
+    from_unit,
+    hinge,
+    inlined,
+    interpolate,
+    set_bends,
+    set_range,
+    to_unit,
+)
+from unshift.kernels.reference import LAYER_SAMPLES, LAYER_STRIDE
 from unshift.kernels.simd import (
     LANES,
     advance,
@@ -16,6 +40,7 @@ from unshift.kernels.simd import (
     maximum,
     minimum,
     pointer,
+    prefetch,
     scratch,
     smallest,
     splat,
@@ -23,9 +48,10 @@ from unshift.kernels.simd import (
     total,
 )
 
-_BLOCK_GROUPS = 32  # channels-last: this many groups side by side, for long runs of memory
+_BLOCK_GROUPS = 256 // LANES  # channels-last: this many groups side by side, for long runs of memory
 _BLOCK_VECTORS = _BLOCK_GROUPS * GROUP_VECTORS
 _TILE_ROWS = 8
+_CACHE_LINE = 16  # floats
 _SAMPLE_VECTORS = LAYER_SAMPLES // LANES
 
 
@@ -49,14 +75,25 @@ class Job(NamedTuple):
     layer_strength: float
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+def _cached(**options: bool) -> Callable[[Callable[..., None]], Any]:
+    """Compile, and keep the code on disk. numba notices changes to this file only, so the name covers the others."""
+    sources = "".join(map(inspect.getsource, (cpu_knots, reference, simd)))
+
+    def compiled(function: Callable[..., None]) -> Any:
+        function.__qualname__ += "_" + hashlib.sha256(sources.encode()).hexdigest()[:8]
+        return njit(cache=True, nogil=True, error_model="numpy", **options)(function)
+
+    return compiled
+
+
+@_cached()
 def run_serial(*fields: Any) -> None:
     job = Job(*fields)
     layers = _fit_layers(job)
     _run_share(job, layers, 0, 1)
 
 
-@njit(cache=True, nogil=True, parallel=True, error_model="numpy")
+@_cached(parallel=True)
 def run_parallel(threads: int, *fields: Any) -> None:
     layers = _fit_layers(Job(*fields))  # before any thread overwrites the values that it samples
     for share in prange(threads):
@@ -69,7 +106,7 @@ def _run_share(job: Job, layers: Any, share: int, shares: int) -> None:
     at, stop = job.images * groups * share // shares, job.images * groups * (share + 1) // shares
     while at < stop:
         image, first = divmod(at, groups)
-        layer = advance(pointer(layers.ctypes.data), image * GROUP_FLOATS)
+        layer = advance(pointer(layers.ctypes.data), image * LAYER_FLOATS)
         if job.channels_last:
             count = min(_BLOCK_GROUPS, groups - first, stop - at)
             _correct_columns(job, image, first * LANES, count, layer)
@@ -86,14 +123,15 @@ def _correct_planes(job: Job, image: int, channel: int, layer: Any) -> None:
     start = (image * job.channels + channel) * size
     source, result = advance(pointer(job.source), start), advance(pointer(job.result), start)
     table, mix = _tables(job, image, channel)
+    _prefetch_next_rows(job, table)
     rows = minimum(_lane_numbers(), lanes - 1)
     group = scratch(GROUP_VECTORS)
     for lane in range(lanes):
         group[LOW + lane], group[HIGH + lane] = _plane_range(advance(source, lane * size), size)
-    knots.set_range(group, job.floor_before, table, job.quantiles, rows)
+    set_range(group, job.floor_before, table, job.quantiles, rows)
     for lane in range(lanes):
-        _sum_plane(advance(source, lane * size), size, group, lane)
-    knots.fit_map(group, size, table, job.quantiles, rows, mix, layer, job.layer_strength != 0)
+        _sum_plane(advance(source, lane * size), size, group, CHANNEL_KNOTS, lane)
+    fit_map(group, size, table, job.quantiles, rows, mix, layer, job.layer_strength != 0)
     for lane in range(lanes):
         _map_plane(advance(source, lane * size), advance(result, lane * size), size, group, lane, job.floor_after)
 
@@ -110,20 +148,20 @@ def _plane_range(plane: Any, size: int) -> tuple[float, float]:
 
 
 @inlined
-def _sum_plane(plane: Any, size: int, group: Any, lane: int) -> None:
-    own, sums = scratch(GROUP_VECTORS), scratch(BINS)
+def _sum_plane(plane: Any, size: int, group: Any, knots: Any, lane: int) -> None:
+    own, sums, bins = scratch(GROUP_VECTORS), scratch(LAYER_VECTORS), len(knots) - 1
     _spread_lane(group, lane, own)
     # The last vector overlaps the one before it. Its repeated lanes count as zeros, which are taken off below.
     whole = (size - 1) // LANES * LANES
     repeated = whole + LANES - size
     fresh = minimum(maximum(_lane_numbers() - (repeated - 1), 0.0), 1.0)
-    tail = knots.to_unit(own, load(plane, size - LANES)) * fresh
-    for knot in range(BINS):
-        store(sums, knot * LANES, maximum(KNOTS[knot], tail))
+    tail = to_unit(own, load(plane, size - LANES)) * fresh
+    for knot in range(bins):
+        store(sums, knot * LANES, hinge(knots, knot, tail))
     for at in range(0, whole, LANES):
-        knots.add_hinges(sums, knots.to_unit(own, load(plane, at)))
-    for knot in range(BINS):
-        group[HINGES + knot * LANES + lane] = total(load(sums, knot * LANES)) - np.float32(repeated) * KNOTS[knot]
+        add_hinges(sums, knots, to_unit(own, load(plane, at)))
+    for knot in range(bins):
+        group[HINGES + knot * LANES + lane] = total(load(sums, knot * LANES)) - np.float32(repeated) * knots[knot]
 
 
 @inlined
@@ -161,7 +199,8 @@ def _correct_columns(job: Job, image: int, channel: int, count: int, layer: Any)
             store(group, HIGH, high)
     for index in range(count):
         table, _ = _tables(job, image, channel + index * LANES)
-        knots.set_range(advance(block, index * GROUP_FLOATS), job.floor_before, table, job.quantiles, _lane_numbers())
+        _prefetch_next_rows(job, table)
+        set_range(advance(block, index * GROUP_FLOATS), job.floor_before, table, job.quantiles, _lane_numbers())
 
     for top in range(0, size, _TILE_ROWS):
         for index in range(count):
@@ -169,13 +208,13 @@ def _correct_columns(job: Job, image: int, channel: int, count: int, layer: Any)
             for knot in range(BINS):
                 store(sums, knot * LANES, splat(0.0))
             for row in range(top, min(top + _TILE_ROWS, size)):
-                knots.add_hinges(sums, knots.to_unit(group, load(source, row * stride + index * LANES)))
+                add_hinges(sums, CHANNEL_KNOTS, to_unit(group, load(source, row * stride + index * LANES)))
             for knot in range(BINS):
                 store(group, HINGES + knot * LANES, load(group, HINGES + knot * LANES) + load(sums, knot * LANES))
     for index in range(count):
         group = advance(block, index * GROUP_FLOATS)
         table, mix = _tables(job, image, channel + index * LANES)
-        knots.fit_map(group, size, table, job.quantiles, _lane_numbers(), mix, layer, job.layer_strength != 0)
+        fit_map(group, size, table, job.quantiles, _lane_numbers(), mix, layer, job.layer_strength != 0)
 
     for top in range(0, size, _TILE_ROWS):
         for index in range(count):
@@ -188,10 +227,10 @@ def _correct_columns(job: Job, image: int, channel: int, count: int, layer: Any)
 @njit(error_model="numpy")
 def _fit_layers(job: Job) -> Any:
     """For each image, a group whose lanes all hold the layer term's map, times its strength."""
-    layers = np.empty((job.images, GROUP_FLOATS), dtype=np.float32)
+    layers = np.empty((job.images, LAYER_FLOATS), dtype=np.float32)
     if job.layer_strength == 0:
         return layers
-    sample, own, at_knots = scratch(_SAMPLE_VECTORS), scratch(GROUP_VECTORS), scratch(KNOT_COUNT)
+    sample, own, at_knots = scratch(_SAMPLE_VECTORS), scratch(LAYER_VECTORS), scratch(LAYER_VECTORS)
     channel_stride, position_stride = (1, job.channels) if job.channels_last else (job.positions, 1)
     table, step = pointer(job.layer_table), LAYER_STRIDE % job.positions
     for image in range(job.images):
@@ -199,22 +238,23 @@ def _fit_layers(job: Job) -> Any:
         for pick in range(LAYER_SAMPLES):
             sample[pick] = source[pick * job.channels // LAYER_SAMPLES * channel_stride + position * position_stride]
             position += step if position + step < job.positions else step - job.positions
-        layer = advance(pointer(layers.ctypes.data), image * GROUP_FLOATS)
+        layer = advance(pointer(layers.ctypes.data), image * LAYER_FLOATS)
         own[LOW], own[HIGH] = _plane_range(sample, LAYER_SAMPLES)
-        knots.set_range(own, job.floor_before, table, job.layer_quantiles, splat(0.0))
-        _sum_plane(sample, LAYER_SAMPLES, own, 0)
-        _spread_lane(own, 0, layer)
-        mean = knots.find_targets(layer, LAYER_SAMPLES, table, job.layer_quantiles, splat(0.0), at_knots)
-        for knot in range(KNOT_COUNT):
-            delta = load(at_knots, knot * LANES) + mean - knots.knot_values(layer, knot)
+        set_range(own, job.floor_before, table, job.layer_quantiles, splat(0.0))
+        _sum_plane(sample, LAYER_SAMPLES, own, LAYER_KNOTS, 0)
+        for slot in range(0, LAYER_FLOATS, LANES):
+            store(layer, slot, splat(own[slot]))
+        mean = find_targets(layer, LAYER_KNOTS, LAYER_SAMPLES, table, job.layer_quantiles, splat(0.0), at_knots)
+        for knot in range(len(LAYER_KNOTS)):
+            delta = load(at_knots, knot * LANES) + mean - from_unit(layer, LAYER_KNOTS[knot])
             store(at_knots, knot * LANES, delta * job.layer_strength)
-        knots.set_bends(layer, at_knots)
+        set_bends(layer, LAYER_KNOTS, at_knots)
     return layers
 
 
 @inlined
 def _mapped(group: Any, values: Any, floor: float) -> Any:
-    return maximum(floor, knots.interpolate(group, knots.to_unit(group, values)))
+    return maximum(floor, interpolate(group, CHANNEL_KNOTS, to_unit(group, values)))
 
 
 @inlined
@@ -227,6 +267,14 @@ def _spread_lane(group: Any, lane: int, spread: Any) -> None:
 def _tables(job: Job, image: int, channel: int) -> Any:
     table = advance(pointer(job.table), channel * (job.quantiles + 1))
     return table, advance(pointer(job.mix), image * job.mix_stride + channel * 4)
+
+
+@inlined
+def _prefetch_next_rows(job: Job, table: Any) -> None:
+    """The model's weights have pushed the table out of the cache, and look-ups are too scattered to be foreseen."""
+    floats = LANES * (job.quantiles + 1)
+    for at in range(floats, 2 * floats, _CACHE_LINE):
+        prefetch(table, at)
 
 
 @inlined

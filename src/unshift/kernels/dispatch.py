@@ -23,6 +23,13 @@ def correct(planes: Tensor, correction: Correction, relu: Relu = Relu.NONE, *, o
     return _kernel(planes, correction, relu, overwrite)
 
 
+def is_direct(images: Tensor) -> bool:
+    """Whether a pass over these images is on the CPU, and nothing traces, transforms or differentiates it."""
+    if torch.compiler.is_compiling() or torch.jit.is_tracing() or torch._C._are_functorch_transforms_active():
+        return False
+    return type(images) is Tensor and images.is_cpu and not images.requires_grad
+
+
 def _needs_reference(planes: Tensor, correction: Correction) -> bool:
     if torch.compiler.is_exporting() or torch.jit.is_tracing():
         return True
@@ -30,7 +37,7 @@ def _needs_reference(planes: Tensor, correction: Correction) -> bool:
         return True
     if planes.is_cuda:
         return not (_HAS_TRITON and planes.dtype in _GPU_TYPES)
-    return not (planes.is_cpu and planes.shape[2] >= cpu.MIN_POSITIONS)
+    return not (planes.is_cpu and cpu.takes(planes))
 
 
 def _kernel(planes: Tensor, correction: Correction, relu: Relu, overwrite: bool) -> Tensor:

@@ -8,13 +8,13 @@ import triton.language as tl
 
 from unshift.kernels import reference
 
-BINS = tl.constexpr(reference.BINS)
-KNOTS = tl.constexpr(reference.KNOTS)
+BINS, KNOTS = tl.constexpr(reference.CHANNEL.bins), tl.constexpr(reference.CHANNEL.knots())
+LAYER_BINS, LAYER_KNOTS = tl.constexpr(reference.LAYER.bins), tl.constexpr(reference.LAYER.knots())
 MIN_RANGE = tl.constexpr(reference.MIN_RANGE)
 MIN_RANK_SPAN = tl.constexpr(reference.MIN_RANK_SPAN)
 LAYER_SAMPLES = tl.constexpr(reference.LAYER_SAMPLES)
 LAYER_STRIDE = tl.constexpr(reference.LAYER_STRIDE)
-LAYER_FLOATS = tl.constexpr(3 + reference.BINS)  # a layer term's map: low, scale and its value at each knot
+LAYER_FLOATS = tl.constexpr(3 + reference.LAYER.bins)  # a layer term's map: low, scale and its value at each knot
 
 
 @triton.jit(do_not_specialize=["mix_stride"])
@@ -67,9 +67,9 @@ def correct_tile(
         unit = tl.where(inside, (tl.load(source + start * step, inside, other=0.0).to(tl.float32) - low) * scale, 0.0)
         added = ()
         for knot in tl.static_range(BINS):
-            added = added + (sums[knot] + _share_above(unit, knot),)
+            added = added + (sums[knot] + _share_above(unit, KNOTS[knot], KNOTS[knot + 1]),)
         sums = added
-    targets, mean = _targets(sums, positions, table, quantiles)
+    targets, mean = _targets(sums, KNOTS, BINS, positions, table, quantiles)
 
     mix += image * mix_stride + row * 4
     keep, pull = tl.load(mix), tl.load(mix + 1)
@@ -85,7 +85,7 @@ def correct_tile(
     for start in tl.range(0, positions, tile_positions, loop_unroll_factor=unroll):
         inside = exists & (position < positions - start)
         values = tl.load(source + start * step, inside, other=0.0, eviction_policy="evict_first").to(tl.float32)
-        mapped = _interpolate(at_knots, (values - low) * scale) + values * 0.0  # the product keeps a NaN
+        mapped = _interpolate(at_knots, KNOTS, BINS, (values - low) * scale) + values * 0.0  # the product keeps a NaN
         if relu_after:
             mapped = tl.maximum(mapped, 0.0, propagate_nan=tl.PropagateNan.ALL)
         tl.store(result + start * step, mapped, inside)
@@ -111,14 +111,14 @@ def fit_layer(
     sample = tl.load(source + image * channels * positions + offsets).to(tl.float32)
     low, extent = _range(sample, sample, table, quantiles, relu_before)
     shares = ()
-    for knot in tl.static_range(BINS):
-        shares = shares + (_share_above((sample - low) / extent, knot),)
-    targets, mean = _targets(shares, LAYER_SAMPLES, table, quantiles)
+    for knot in tl.static_range(LAYER_BINS):
+        shares = shares + (_share_above((sample - low) / extent, LAYER_KNOTS[knot], LAYER_KNOTS[knot + 1]),)
+    targets, mean = _targets(shares, LAYER_KNOTS, LAYER_BINS, LAYER_SAMPLES, table, quantiles)
     layers += image * LAYER_FLOATS + tl.zeros((1, 1), tl.int32)
     tl.store(layers, low)
     tl.store(layers + 1, 1 / extent)
-    for knot in tl.static_range(BINS + 1):
-        tl.store(layers + 2 + knot, strength * (targets[knot] + extent * (mean - KNOTS[knot])))
+    for knot in tl.static_range(LAYER_BINS + 1):
+        tl.store(layers + 2 + knot, strength * (targets[knot] + extent * (mean - LAYER_KNOTS[knot])))
 
 
 @triton.jit
@@ -130,24 +130,24 @@ def _range(lows, highs, table, quantiles: tl.constexpr, relu_before: tl.constexp
 
 
 @triton.jit
-def _share_above(unit, knot: tl.constexpr):
+def _share_above(unit, knot: tl.constexpr, following: tl.constexpr):
     """The difference of two hinges, scaled to 0..1: one saturating multiply-add. The first applies a ReLU too."""
-    per_width: tl.constexpr = 1 / (KNOTS[knot + 1] - KNOTS[knot])
-    return tl.minimum(tl.maximum(unit * per_width - KNOTS[knot] * per_width, 0.0), 1.0)
+    per_width: tl.constexpr = 1 / (following - knot)
+    return tl.minimum(tl.maximum(unit * per_width - knot * per_width, 0.0), 1.0)
 
 
 @triton.jit
-def _targets(sums, count: tl.constexpr, table, quantiles: tl.constexpr):
+def _targets(sums, knots: tl.constexpr, bins: tl.constexpr, count: tl.constexpr, table, quantiles: tl.constexpr):
     """Each knot's target, and the mean on the unit scale."""
     targets = ()
     above = tl.full((sums[0].shape[0], 1), 1.0, tl.float32)
     mean = above * 0.0
-    for knot in tl.static_range(BINS + 1):
+    for knot in tl.static_range(bins + 1):
         first = tl.minimum(1 - above, 1 - MIN_RANK_SPAN)
         above = above * 0.0
-        if knot < BINS:
+        if knot < bins:
             above = tl.sum(sums[knot], 1, keep_dims=True) * (1 / count)
-            mean += above * (KNOTS[knot + 1] - KNOTS[knot])
+            mean += above * (knots[knot + 1] - knots[knot])
         last = tl.maximum(1 - above, first + MIN_RANK_SPAN)
         targets = targets + ((_look_up(table, last, quantiles) - _look_up(table, first, quantiles)) / (last - first),)
     return targets, mean
@@ -162,16 +162,16 @@ def _look_up(table, rank, quantiles: tl.constexpr):
 
 
 @triton.jit
-def _interpolate(at_knots, unit):
+def _interpolate(at_knots, knots: tl.constexpr, bins: tl.constexpr, unit):
     mapped = at_knots[0]
-    for knot in tl.static_range(BINS):
-        mapped = mapped + (at_knots[knot + 1] - at_knots[knot]) * _share_above(unit, knot)
+    for knot in tl.static_range(bins):
+        mapped = mapped + (at_knots[knot + 1] - at_knots[knot]) * _share_above(unit, knots[knot], knots[knot + 1])
     return mapped
 
 
 @triton.jit
 def _layer_delta(layer, value):
     at_knots = ()
-    for knot in tl.static_range(BINS + 1):
+    for knot in tl.static_range(LAYER_BINS + 1):
         at_knots = at_knots + (tl.load(layer + 2 + knot),)
-    return _interpolate(at_knots, (value - tl.load(layer)) * tl.load(layer + 1))
+    return _interpolate(at_knots, LAYER_KNOTS, LAYER_BINS, (value - tl.load(layer)) * tl.load(layer + 1))

@@ -2,7 +2,7 @@
 
 Each channel of each image is treated alone, without a sort:
 
-1. Place BINS + 1 knots across its range, and share each value between the two knots around it.
+1. Place a few knots across its range, and share each value between the two knots around it.
 2. A knot's shares make it a run of tied ranks. As in the paper's method, it gets the mean target of those ranks.
 3. Interpolate between the knots, which gives `target(a)`, centred on zero.
 
@@ -18,10 +18,23 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-BINS = 8
-# As shares of the range. They crowd toward the minimum, as activations do.
-_CROWDING = 1.5
-KNOTS = tuple((index / BINS) ** _CROWDING for index in range(BINS + 1))
+
+class Spacing(NamedTuple):
+    """Where the knots lie, as shares of the range. They crowd toward the minimum, as activations do."""
+
+    bins: int
+    crowding: float
+
+    def knots(self) -> tuple[float, ...]:
+        return tuple((index / self.bins) ** self.crowding for index in range(self.bins + 1))
+
+    def shares(self, device: torch.device) -> Tensor:
+        """The knots, computed on the device: strict export cannot place a constant tensor that is made here."""
+        return (torch.arange(self.bins + 1, device=device).float() / self.bins) ** self.crowding
+
+
+CHANNEL = Spacing(8, 1.5)
+LAYER = Spacing(24, 2.0)  # finer, because a layer's range is that of its widest channel
 MIN_RANK_SPAN = 2**-10  # a knot with no shares still needs a target
 MIN_RANGE = 1e-12
 LAYER_SAMPLES = 1024
@@ -54,13 +67,12 @@ def integrate(targets: Tensor) -> Tensor:
 def correct(planes: Tensor, correction: Correction, relu: Relu = Relu.NONE) -> Tensor:
     """Correct (images, channels, positions) activations."""
     values = planes.float().relu() if relu == Relu.BEFORE else planes.float()
-    # KNOTS, computed on the device: strict export cannot place a constant tensor that is made here.
-    shares = (torch.arange(BINS + 1, device=values.device).float() / BINS) ** _CROWDING
+    shares = CHANNEL.shares(values.device)
     fit = _fit(values, correction.table, shares)
     keep, pull, mean_weight, offset = correction.mix.split(1, dim=-1)
     at_knots = keep * fit.knots + pull * fit.targets + (mean_weight * fit.mean + offset)
     if correction.layer_strength:
-        delta = _layer_delta(values, correction.layer_table, shares, fit.knots)
+        delta = _layer_delta(values, correction.layer_table, fit.knots)
         at_knots = at_knots + correction.layer_strength * delta
     result = _interpolate(at_knots, shares, fit.hinges)
     return (result.relu() if relu == Relu.AFTER else result).to(planes.dtype)
@@ -72,7 +84,7 @@ class _Fit(NamedTuple):
     mean: Tensor
     knots: Tensor
     targets: Tensor
-    hinges: Tensor  # (images, channels, BINS, positions)
+    hinges: Tensor  # (images, channels, bins, positions)
 
 
 def _fit(values: Tensor, table: Tensor, shares: Tensor) -> _Fit:
@@ -87,7 +99,7 @@ def _fit(values: Tensor, table: Tensor, shares: Tensor) -> _Fit:
     ranks = pad(means, (0, 1), value=1.0).diff() / shares.diff()
     first = pad(ranks, (1, 0)).clamp(0.0, 1 - MIN_RANK_SPAN)
     last = torch.maximum(pad(ranks, (0, 1), value=1.0).clamp(max=1.0), first + MIN_RANK_SPAN)
-    before, after = _look_up(table, torch.cat([first, last], dim=-1)).split(BINS + 1, dim=-1)
+    before, after = _look_up(table, torch.cat([first, last], dim=-1)).split(len(shares), dim=-1)
     targets = (after - before) / (last - first)
     return _Fit(low, extent, low + extent * means[..., :1], low + extent * shares, targets, hinges)
 
@@ -113,11 +125,12 @@ def _interpolate(at_knots: Tensor, shares: Tensor, hinges: Tensor) -> Tensor:
     return start + (bends[..., None] * hinges).sum(2)
 
 
-def _layer_delta(values: Tensor, table: Tensor, shares: Tensor, knots: Tensor) -> Tensor:
+def _layer_delta(values: Tensor, table: Tensor, knots: Tensor) -> Tensor:
     """The paper's layer term at each channel's knots, fitted to a sample of the whole layer."""
     _, channels, positions = values.shape
     picks = torch.arange(LAYER_SAMPLES, device=values.device)
     sample = values[:, picks * channels // LAYER_SAMPLES, picks * LAYER_STRIDE % positions]
+    shares = LAYER.shares(values.device)
     fit = _fit(sample[:, None], table, shares)
     unit = ((knots - fit.low) / fit.extent).clamp(0.0, 1.0)
     return _interpolate(fit.targets + fit.mean - fit.knots, shares, _hinges(unit, shares))

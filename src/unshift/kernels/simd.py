@@ -1,4 +1,4 @@
-"""Vectors of eight floats for numba, which vectorises neither short loops nor min and max by itself.
+"""Vectors of floats for numba, which vectorises neither short loops nor min and max by itself.
 
 Each function is a few portable LLVM instructions, and can only be called from compiled code.
 """
@@ -10,12 +10,16 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-LANES = 8
+# The features that numba compiles for. They are part of its cache's key, so cached code always has these lanes.
+_FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+LANES = 16 if "+avx512f" in _FEATURES else 8
 
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INDEX = ir.IntType(32)
+_WHOLE = ir.VectorType(_INDEX, LANES)
 _POINTER = types.CPointer(types.float32)
 
 
@@ -38,7 +42,7 @@ def _as_vector(context: Any, builder: Any, value: Any, numba_type: Any) -> Any:
         return value
     scalar = context.cast(builder, value, numba_type, types.float32)
     first = builder.insert_element(_FLOATS(None), scalar, _INDEX(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(_INDEX, LANES)(None))
+    return builder.shuffle_vector(first, first, _WHOLE(None))
 
 
 def _lanewise(emit: Callable[..., Any]) -> Callable[..., Any]:
@@ -69,14 +73,19 @@ def _smaller(builder: Any, left: Any, right: Any) -> Any:
     return builder.select(builder.fcmp_ordered("<", left, right), left, right)
 
 
+def _at_least(builder: Any, bound: Any, values: Any) -> Any:
+    left, right = (builder.bitcast(vector, _WHOLE) for vector in (bound, values))
+    return builder.bitcast(builder.select(builder.icmp_signed(">", left, right), left, right), _FLOATS)
+
+
 def _binary(emit: Callable[..., Any]) -> Any:
     return intrinsic(lambda typing, left, right: (_VECTOR(left, right), _lanewise(emit)))
 
 
 def _reduction(combine: Callable[..., Any]) -> Any:
     def emit(builder: Any, vector: Any) -> Any:
-        for distance in (4, 2, 1):
-            partners = ir.VectorType(_INDEX, LANES)([lane ^ distance for lane in range(LANES)])
+        for distance in (LANES >> halvings for halvings in range(1, LANES.bit_length())):
+            partners = _WHOLE([lane ^ distance for lane in range(LANES)])
             vector = combine(builder, vector, builder.shuffle_vector(vector, vector, partners))
         return builder.extract_element(vector, _INDEX(0))
 
@@ -86,6 +95,8 @@ def _reduction(combine: Callable[..., Any]) -> Any:
 # Where either is NaN, these two give their second argument.
 maximum = _binary(_larger)
 minimum = _binary(_smaller)
+# `maximum` where the first is positive; it may lose a NaN. It compares as integers, for which CPUs have more units.
+at_least = _binary(_at_least)
 
 largest = _reduction(_larger)
 smallest = _reduction(_smaller)
@@ -99,8 +110,7 @@ def splat(typing: Any, value: Any) -> Any:
 
 @intrinsic
 def truncate(typing: Any, vector: Any) -> Any:
-    whole = ir.VectorType(_INDEX, LANES)
-    return _VECTOR(vector), _lanewise(lambda builder, vector: builder.sitofp(builder.fptosi(vector, whole), _FLOATS))
+    return _VECTOR(vector), _lanewise(lambda builder, vector: builder.sitofp(builder.fptosi(vector, _WHOLE), _FLOATS))
 
 
 @intrinsic
@@ -141,17 +151,34 @@ def store(typing: Any, start: Any, offset: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def gather(typing: Any, start: Any, offsets: Any) -> Any:
-    """The floats at eight offsets, which are given as floats."""
+def prefetch(typing: Any, start: Any, offset: Any) -> Any:
+    """Start reading the memory at an offset, which may be out of bounds."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address = builder.bitcast(builder.gep(args[0], [args[1]]), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INDEX, _INDEX, _INDEX])
+        for_reading, into_second_level, data = _INDEX(0), _INDEX(2), _INDEX(1)
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, for_reading, into_second_level, data])
+
+    return types.none(start, types.intp), generate
+
+
+@intrinsic
+def gather_pairs(typing: Any, start: Any, offsets: Any) -> Any:
+    """The floats at these offsets, which are given as floats, and the floats after them: one load for each pair."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        indices, result = builder.fptosi(args[1], ir.VectorType(_INDEX, LANES)), _FLOATS(None)
+        pair = ir.DoubleType()
+        indices, pairs = builder.fptosi(args[1], _WHOLE), ir.VectorType(pair, LANES)(None)
         for lane in map(_INDEX, range(LANES)):
-            address = builder.gep(args[0], [builder.extract_element(indices, lane)])
-            result = builder.insert_element(result, builder.load(address), lane)
-        return result
+            address = builder.bitcast(builder.gep(args[0], [builder.extract_element(indices, lane)]), pair.as_pointer())
+            pairs = builder.insert_element(pairs, builder.load(address, align=4, typ=pair), lane)
+        floats = builder.bitcast(pairs, ir.VectorType(ir.FloatType(), 2 * LANES))
+        halves = [builder.shuffle_vector(floats, floats, _WHOLE(list(range(half, 2 * LANES, 2)))) for half in (0, 1)]
+        return context.make_tuple(builder, signature.return_type, halves)
 
-    return _VECTOR(start, offsets), generate
+    return types.UniTuple(_VECTOR, 2)(start, offsets), generate
 
 
 def _floats_at(context: Any) -> Any:

@@ -1,5 +1,6 @@
 """What every corrected model does: check the calibration, intercept its sites, and refuse to miss one."""
 
+import math
 from collections.abc import Collection, Iterable
 from typing import Any
 
@@ -38,11 +39,11 @@ class CorrectedModel(nn.Module):
                     )
                 return activation.apply(value)
             reached.append(name)
-            layout, channels = self._shapes[name]
-            if value.ndim <= max(*layout, 2) or value.shape[layout.channel_axis] != channels:
-                raise UnshiftError(f"{name} has shape {tuple(value.shape)}, not the calibration's {channels} channels.")
+            ((batch_axis, channel_axis), channels), shape = self._shapes[name], value.shape
+            if len(shape) <= max(batch_axis, channel_axis, 2) or shape[channel_axis] != channels:
+                raise UnshiftError(f"{name} has shape {tuple(shape)}, not the calibration's {channels} channels.")
             # A map that shrinks to one position at this image size has no distribution.
-            is_single = value.numel() <= value.shape[layout.batch_axis] * channels
+            is_single = math.prod(shape) <= shape[batch_axis] * channels
             return activation.apply(value) if is_single else correct(name, value, activation)
 
         output = self._interceptor(visit, *args, **kwargs)

@@ -1,7 +1,7 @@
 """The fast path: the paper's correction without a sort, at the strengths that a calibration holds."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -18,7 +18,7 @@ from unshift.npc.corrected import CorrectedModel, chosen_sites, for_model
 from unshift.npc.detector import Deviations
 from unshift.npc.gate import Gate, expert_weights
 from unshift.npc.mixes import IDENTITY, uniform_mix
-from unshift.sites import Activation
+from unshift.sites import Activation, Visitor
 
 
 class NPC(CorrectedModel):
@@ -52,7 +52,7 @@ class NPC(CorrectedModel):
         self._deviations = Deviations(calibration.detector, channels)
         self._bands = BandTransform(channels, bands.pedestal, bands.floor) if bands and INPUT in mixes else None
         self._gate = _GatedMixes(calibration.gate, mixes) if calibration.gate and mixes and strength is None else None
-        self._index = {name: index for index, name in enumerate(mixes)}
+        self._names = list(mixes)
         self._sites = nn.ModuleList(_Site(calibration, name, mix, strength or 0.0) for name, mix in mixes.items())
         for part in self.children():
             if part is not self._interceptor:
@@ -60,56 +60,58 @@ class NPC(CorrectedModel):
 
     def forward(self, images: Tensor | None = None, /, *args: Any, **kwargs: Any) -> Any:
         if images is not None:
-            images, mixes = self._prepare(images)
-            return self._run(partial(self._correct, mixes), images, *args, **kwargs)
+            images, correct = self._prepare(images)
+            return self._run(correct, images, *args, **kwargs)
         for key, value in kwargs.items():
             if isinstance(value, Tensor) and value.ndim == 4:
-                images, mixes = self._prepare(value)
-                return self._run(partial(self._correct, mixes), **{**kwargs, key: images})
+                images, correct = self._prepare(value)
+                return self._run(correct, **{**kwargs, key: images})
         raise UnshiftError("The corrected model was called without a batch of images.")
 
     def shift_score(self, batch: Tensor) -> Tensor:
         """One number for each image: higher when further from the calibration images. 95% of those are below 1."""
         return self._deviations(batch)[1]
 
-    def _prepare(self, images: Tensor) -> tuple[Tensor, tuple[Tensor, ...] | None]:
-        """The corrected input, and each site's mix for these images if that is not its fixed one."""
-        if self._gate is None or images.numel() == 0:
-            return images, None
-        with torch.autocast(images.device.type, enabled=False):
-            mixes = self._gate(*self._deviations(images))
-        if self._bands is not None:
-            index = self._index[INPUT]
-            images = self._bands(images, partial(self._sites[index].forward, mix=mixes[index], relu=Relu.AFTER))
-        return images, mixes
+    def _prepare(self, images: Tensor) -> tuple[Tensor, Visitor]:
+        """The corrected input, and what corrects these images' activations."""
+        mixes: Sequence[Tensor | None] = [None] * len(self._names)
+        if self._gate is not None and images.numel():
+            with torch.autocast(images.device.type, enabled=False):
+                mixes = self._gate(*self._deviations(images))
+        # All at once, because Python is several times as slow between the model's layers.
+        sites = zip(self._names, self._sites, mixes, strict=True)
+        corrections = {name: site.forward(mix) for name, site, mix in sites}
+        if self._bands is not None and images.numel():
+            images = self._bands(images, partial(kernels.correct, correction=corrections[INPUT], relu=Relu.AFTER))
+        return images, partial(self._correct, corrections, kernels.is_direct(images))
 
-    def _correct(self, mixes: tuple[Tensor, ...] | None, name: str, value: Tensor, activation: Activation) -> Tensor:
-        index, (layout, _) = self._index[name], self._shapes[name]
-        source = value if activation.is_relu else activation.apply(value)
+    def _correct(
+        self, corrections: dict[str, Correction], direct: bool, name: str, value: Tensor, activation: Activation
+    ) -> Tensor:
+        correction, (layout, _) = corrections[name], self._shapes[name]
+        source, relu = (value, Relu.BEFORE) if activation.is_relu else (activation.apply(value), Relu.NONE)
+        overwrite = activation.inplace or source is not value
+        if direct and layout == (0, 1):
+            result = kernels.correct_if_dense(source, correction, relu, overwrite)
+            if result is not None:
+                return result
         planes = layout.planes(source)
-        result = self._sites[index].forward(
-            planes,
-            mixes[index] if mixes else None,
-            Relu.BEFORE if activation.is_relu else Relu.NONE,
-            overwrite=activation.inplace or source is not value,
-        )
+        result = kernels.correct(planes, correction, relu, overwrite=overwrite)
         return source if result is planes and planes.data_ptr() == source.data_ptr() else layout.restore(result, source)
 
 
 class _Site(Constants):
-    table: Tensor
-    layer_table: Tensor
-    mix: Tensor
-
     def __init__(self, calibration: Calibration, name: str, mix: Tensor, layer_strength: float) -> None:
         table = integrate(calibration.channel_targets(name))
         layer_table = integrate(calibration.targets[name].layer) if layer_strength else table[:1]
-        super().__init__(table=table, layer_table=layer_table, mix=mix[:1] + torch.tensor(IDENTITY))
+        if mix.shape[1:] != (len(table), 4):
+            raise UnshiftError(f"The calibration's strengths for {name} do not fit its {len(table)} channels.")
+        super().__init__(table=table, mix=mix[:1] + torch.tensor(IDENTITY), layer_table=layer_table)
         self.layer_strength = layer_strength
 
-    def forward(self, planes: Tensor, mix: Tensor | None, relu: Relu, overwrite: bool = False) -> Tensor:
-        correction = Correction(self.table, self.mix if mix is None else mix, self.layer_table, self.layer_strength)
-        return kernels.correct(planes, correction, relu, overwrite=overwrite)
+    def forward(self, mix: Tensor | None) -> Correction:
+        own: Any = self._buffers  # much quicker than attributes
+        return Correction(own["table"], own["mix"] if mix is None else mix, own["layer_table"], self.layer_strength)
 
 
 class _GatedMixes(Constants):

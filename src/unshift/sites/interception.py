@@ -94,12 +94,14 @@ class _Forward:
 
 
 class _ActivationForward(_Forward):
+    def __init__(self, module: nn.Module, path: str) -> None:
+        super().__init__(module, path)
+        self.activation = Activation(self.original, type(module) is nn.ReLU, getattr(module, "inplace", False))
+
     def __call__(self, value: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        activation = Activation(
-            apply=lambda value: self.original(value, *args, **kwargs),
-            is_relu=type(self.module) is nn.ReLU,
-            inplace=getattr(self.module, "inplace", False),
-        )
+        activation = self.activation
+        if args or kwargs:
+            activation = Activation(lambda value: self.original(value, *args, **kwargs), *activation[1:])
         current = getattr(_thread, "current", None)
         return activation.apply(value) if current is None else current.visit(self.path, value, activation)
 
