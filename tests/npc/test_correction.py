@@ -65,6 +65,18 @@ def test_default_strengths_keep_clean_answers_and_mend_shifted_ones(net, calibra
     assert (robust(0.3 * clean) - answers).norm() < (net(0.3 * clean) - answers).norm()
 
 
+def test_a_model_that_is_sure_of_its_answers_bears_a_stronger_default():
+    def default_strength(sharpness):
+        torch.manual_seed(0)
+        model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU(), nn.Flatten(), nn.Linear(8 * 36, 10, bias=False))
+        model[3].weight.data *= sharpness
+        images = pictures(32, 8, 8) * torch.logspace(-1, 1, 32).view(-1, 1, 1, 1)
+        return unshift.calibrate(model, images).origin.default_strength
+
+    assert default_strength(0.01) == pytest.approx(default_strength(0.1), rel=1e-3)
+    assert default_strength(1000) > 1.1 * default_strength(0.1)
+
+
 def test_the_shift_score_separates_and_its_threshold_holds(net, calibration):
     robust, clean = unshift.NPC(net, calibration), pictures(400, seed=1)
     assert (robust.shift_score(clean) > robust.shift_threshold).float().mean() < 0.12

@@ -13,19 +13,21 @@ from unshift.npc.outputs import logits_for
 
 _STRONGEST = 0.3
 _DRIFT_BUDGET = 0.02
+_SURE, _DRIFT_BUDGET_IF_SURE = 0.95, 0.03  # wide margins between the classes bear more
 _TRIES = 4
 
 
 def with_cautious_strengths(model: nn.Module, calibration: Calibration, clean: list[Tensor]) -> Calibration:
     """The strongest correction that hardly turns the model's outputs on these batches of clean images."""
     plain = _outputs(shadow(model), clean)
+    budget = _DRIFT_BUDGET_IF_SURE if plain.softmax(1).amax(1).mean() >= _SURE else _DRIFT_BUDGET
     strength = _STRONGEST
     for _ in range(_TRIES):
         candidate = _with_strength(calibration, strength)
         drift = (1 - cosine_similarity(_outputs(NPC(model, candidate), clean), plain)).mean().nan_to_num(1).item()
-        if drift <= _DRIFT_BUDGET:
+        if drift <= budget:
             return candidate
-        strength *= 0.97 * (_DRIFT_BUDGET / drift) ** 0.5  # a small drift goes with the strength's square
+        strength *= 0.97 * (budget / drift) ** 0.5  # a small drift goes with the strength's square
     return _with_strength(calibration, strength)
 
 
