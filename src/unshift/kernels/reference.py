@@ -121,7 +121,7 @@ def _interpolate(at_knots: Tensor, shares: Tensor, hinges: Tensor) -> Tensor:
     bends = pad(at_knots.diff() / shares.diff(), (1, 0)).diff()
     start = at_knots[..., :1] - (bends * shares[:-1]).sum(-1, keepdim=True)
     if torch.compiler.is_exporting():  # much faster in ONNX Runtime; elsewhere autocast or TF32 would round it
-        return start + (bends[:, :, None] @ hinges)[:, :, 0]
+        return start + (bends[:, :, None] @ hinges).squeeze(2)
     return start + (bends[..., None] * hinges).sum(2)
 
 
