@@ -19,7 +19,6 @@ import unshift
 from benchmarks.common import describe_machine
 from benchmarks.paper.subjects import SMALL
 from benchmarks.rivals import FixedAffine, TunedBNAdapt, tuned_rivals
-from unshift.cli.options import spread
 from unshift.data.datasets import open_corrupted, open_dataset
 from unshift.data.folder import open_folder
 from unshift.data.loading import load_batches
@@ -82,7 +81,7 @@ def build_methods(classifier, images, suite, arguments):
 def print_auroc(classifier, calibration, test, device):
     """The shift score's separation of clean images from those at severity 3 and above."""
     robust = unshift.NPC(classifier.model, calibration, strength=0)
-    clean = robust.shift_score(as_tensor(spread(test.clean, 1000), classifier).to(device)).cpu().numpy()
+    clean = robust.shift_score(as_tensor(test.clean.spread(1000), classifier).to(device)).cpu().numpy()
     severe, shifted = subsample(select(test, "test", [3, 4, 5]), limit=None, sample=30, seed=0), {}
     for (name, _), images in severe.parts.items():
         shifted.setdefault(name, []).extend(robust.shift_score(as_tensor(images, classifier).to(device)).tolist())
@@ -110,12 +109,12 @@ def main():
     print(describe_machine(arguments.device))
     classifier, clean, test = open_subject(arguments.subject, arguments.data)
     classifier.model.to(arguments.device)
-    images = as_tensor(spread(clean, arguments.images), classifier)
+    images = as_tensor(clean.spread(arguments.images), classifier)
     methods, calibration = build_methods(classifier, images, test.suite, arguments)
     if arguments.auroc:
         print_auroc(classifier, calibration, test, arguments.device)
     if methods:
-        test = replace(test, clean=spread(test.clean, arguments.clean))
+        test = replace(test, clean=test.clean.spread(arguments.clean))
         protocol = Protocol(
             methods, order="mixed", sample=arguments.sample, batch_size=16 if test.suite == "imagenet" else 64
         )

@@ -8,7 +8,6 @@ import torch
 
 from benchmarks.paper.output import over_models, print_markdown, print_setting, save_plot
 from benchmarks.paper.subjects import IMAGENET_MODELS, imagenet_subjects, small_subjects
-from unshift.cli.options import spread
 from unshift.data.imageset import ImageSet
 from unshift.data.loading import load_batches
 from unshift.evaluation.selection import generate
@@ -22,7 +21,7 @@ def figure3(arguments):
     """Wasserstein distance from clean to noisy activations at each layer, on CIFAR-10."""
     distances = []  # (batches of every model, without and with the correction, sites)
     for subject in small_subjects("cifar10", arguments):
-        images = spread(subject.data.clean, arguments.sample)
+        images = subject.data.clean.spread(arguments.sample)
         for clean, *noisy in _activations(subject, images, ("gaussian_noise", 5)):
             distances.append([np.stack([_wasserstein(clean[site], each[site]) for site in clean], 1) for each in noisy])
     plain, corrected = np.concatenate(distances, 1).mean(1)

@@ -7,7 +7,6 @@ from pathlib import Path
 from torch import nn
 
 import unshift
-from unshift.cli.options import spread
 from unshift.data.datasets import CorruptedSet, open_corrupted, open_dataset
 from unshift.data.folder import open_folder
 from unshift.data.loading import load_batches
@@ -81,7 +80,7 @@ def small_subjects(name, arguments):
     data = open_corrupted(arguments.corrupted or _in_data(arguments, f"corrupted/{name}-c-sample.npz"))
     if data.suite != name:
         raise unshift.UnshiftError(f"This experiment is on {name}, and {data.name} is of the {data.suite} suite.")
-    data = replace(data, clean=spread(open_dataset(name, root, split="test"), None if data.official else 1000))
+    data = replace(data, clean=open_dataset(name, root, split="test").spread(None if data.official else 1000))
     classifiers = [load_classifier(file) for file in arguments.model or ()] or [
         load_classifier("resnet20", _in_data(arguments, f"models/resnet20-{name}.safetensors"), **preprocessing)
     ]
@@ -102,7 +101,7 @@ def imagenet_subjects(arguments, default_models):
 
 def _subject(classifier, clean, data, arguments):
     classifier.model.to(resolve_device(arguments.device))
-    batches = load_batches(spread(clean, arguments.calibration_images), classifier.preprocessing, 32)
+    batches = load_batches(clean.spread(arguments.calibration_images), classifier.preprocessing, 32)
     calibration = unshift.calibrate(classifier.model, (batch.inputs for batch in batches), quantiles=256)
     return Subject(classifier, calibration, for_classifier(data, classifier), arguments.fast, arguments.sample)
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from unshift.data.batches import Images, image_batches
+from unshift.data.reservoir import Reservoir
 from unshift.errors import UnshiftError
 
 FEWEST_IMAGES = 8
@@ -40,8 +41,8 @@ def require_enough(name: str, count: int) -> None:
 
 
 def _gather(name: str, images: Images, rng: np.random.Generator) -> Tensor:
-    kept: list[Tensor] = []
-    seen = 0
+    sample = Reservoir[Tensor](rng)
+    kept = sample.kept
     for batch in image_batches(images, 256):
         if kept and batch.shape[1:] != kept[0].shape:
             raise UnshiftError(
@@ -50,13 +51,8 @@ def _gather(name: str, images: Images, rng: np.random.Generator) -> Tensor:
             )
         if not batch.isfinite().all():
             raise UnshiftError(f"The {name} images hold NaN or infinity.")
-        room = capacity(batch[0].numel())
         for image in batch.detach().to("cpu", torch.float32):
-            seen += 1
-            if len(kept) < room:
-                kept.append(image.clone())
-            elif (slot := rng.integers(seen)) < room:  # reservoir sampling
-                kept[slot] = image.clone()
+            sample.offer(image.clone(), capacity(image.numel()))
     require_enough(name, len(kept))
     return torch.stack(kept)
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
-from unshift.cli import options
+from unshift.cli import inputs, options
 from unshift.cli.console import Skipped, counted, note, print_json, print_table
 from unshift.errors import UnshiftError
 from unshift.files import check_writable
@@ -89,7 +89,7 @@ def adapt(
     report = report or output.with_suffix(".html")
     check_writable(report)
     for path in (output, report):
-        options.protect_inputs(path, model, weights, labels, test_labels)
+        inputs.protect_inputs(path, model, weights, labels, test_labels)
     if report.resolve() == output.resolve():
         raise UnshiftError(f"The weights and the report cannot both be written to {output}.")
 
@@ -109,11 +109,11 @@ def adapt(
 
     check_options(align=align, learning_rate=learning_rate)
     place, skipped = resolve_device(device), Skipped()
-    source_set = options.open_images(source, split="train", labels=labels, download=download, limit=limit)
-    target_set = options.open_images(target, split="train", download=download, limit=limit)
+    source_set = inputs.open_images(source, split="train", labels=labels, download=download, limit=limit)
+    target_set = inputs.open_images(target, split="train", download=download, limit=limit)
     require_enough("source", len(source_set))
     require_enough("target", len(target_set))
-    test_set = require_labels(options.open_images(test, labels=test_labels, download=download)) if test else None
+    test_set = require_labels(inputs.open_images(test, labels=test_labels, download=download)) if test else None
 
     lenet_state, state = (output.with_name(f"{output.name}{suffix}") for suffix in (".source.resume", ".resume"))
     if unfinished := [path for path in (state, lenet_state) if path.exists()]:
@@ -130,7 +130,7 @@ def adapt(
             progress=True,
         )
     else:
-        before = options.open_classifier(model, weights, mean, std, size, device=device)
+        before = inputs.open_classifier(model, weights, mean, std, size, device=device)
         if has_other_classes(before, source_set) if new_head is None else new_head:
             before = with_new_head(before, source_set, on_skip=skipped, progress=True)
             note(f"Gave {before.name} a new head for the {len(before.labels or ())} classes of {source_set.name}.")

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
-from unshift.cli import options
+from unshift.cli import inputs, options
 from unshift.cli.console import Skipped, counted, note, print_json, say
 from unshift.files import check_writable
 
@@ -53,19 +53,19 @@ def calibrate(
     if (shifts or steps or start) and not tune:
         raise BadParameter("they need --tune.", param_hint="--shifts, --steps and --start")
     check_writable(output)
-    options.protect_inputs(output, weights, model)
+    inputs.protect_inputs(output, weights, model)
 
     from unshift import distributed, npc
     from unshift.data.loading import load_batches
     from unshift.progress import progress_bar
 
-    clean, wanted = options.open_images(images, split="train", download=download, limit=limit), _shift_names(shifts)
+    clean, wanted = inputs.open_images(images, split="train", download=download, limit=limit), _shift_names(shifts)
     if tune:
         from unshift.npc.tuning import check_tuning
 
         check_tuning(len(clean), wanted)
-    earlier = (options.find_calibration(None, start) or npc.Calibration.load(start)) if start else None
-    classifier = options.open_classifier(model, weights, mean, std, size, device=device)
+    earlier = (inputs.find_calibration(None, start) or npc.Calibration.load(start)) if start else None
+    classifier = inputs.open_classifier(model, weights, mean, std, size, device=device)
     skipped = Skipped()
 
     def batches(part: "ImageSet", description: str) -> Iterator["Tensor"]:

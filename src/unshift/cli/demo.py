@@ -5,7 +5,7 @@ from pathlib import Path
 from statistics import mean, median
 from typing import TYPE_CHECKING, Any
 
-from unshift.cli import options
+from unshift.cli import inputs, options
 from unshift.cli.console import note, print_json, print_table, say
 from unshift.files import check_writable
 
@@ -34,7 +34,7 @@ def demo(
     from unshift.demo.picture import save_picture
     from unshift.npc import NPC
 
-    classifier, calibration = options.open_calibrated(MODEL, device=device, calibration=None)
+    classifier, calibration = inputs.open_calibrated(MODEL, device=device, calibration=None)
     models = dict(zip(_MODELS, (classifier.model, NPC(classifier.model, calibration)), strict=True))
     trials = compare(models, classifier.preprocessing, PHOTOS, progress=True)
     save_picture(trials, classifier.labels or [], output)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from unshift.cli import options
+from unshift.cli import inputs, options
 from unshift.cli.console import Skipped, note, print_json, print_table, say
 from unshift.errors import UnshiftError
 
@@ -79,10 +79,10 @@ def evaluate(
 
     if output is not None:
         check_output(output)
-        options.protect_inputs(output, model, weights, calibration, labels)
+        inputs.protect_inputs(output, model, weights, calibration, labels)
     source = _open_source(images, labels, download)
-    found = options.find_calibration(calibration, model, weights)
-    classifier = options.open_classifier(model, weights, mean, std, size, device=device, calibration=found)
+    found = inputs.find_calibration(calibration, model, weights)
+    classifier = inputs.open_classifier(model, weights, mean, std, size, device=device, calibration=found)
     data = for_classifier(source, classifier, suite=suite, seed=seed)
     methods, corruptions = method or DEFAULT_METHODS, corruption or "test"
     protocol = Protocol(methods, corruptions, severity, order, limit, sample, batch_size, strength, prior, seed)
@@ -106,7 +106,7 @@ def evaluate(
 def _open_source(source: str, labels: Path | None, download: bool) -> "ImageSet | CorruptedSet":
     from unshift.data.datasets import BENCHMARKS, find_corrupted, open_benchmark
 
-    name, folder = options.name_and_folder(source)
+    name, folder = inputs.name_and_folder(source)
     if Path(source).exists():
         stored = find_corrupted(source)
     elif name in BENCHMARKS:
@@ -114,7 +114,7 @@ def _open_source(source: str, labels: Path | None, download: bool) -> "ImageSet 
     else:
         stored = None
     if stored is None:
-        return options.open_images(source, labels=labels, download=download)
+        return inputs.open_images(source, labels=labels, download=download)
     if labels is not None:
         raise UnshiftError(f"The corrupted set {stored.name} has its own labels; leave out the label file.")
     return stored

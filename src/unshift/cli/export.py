@@ -1,6 +1,6 @@
 """`unshift export`"""
 
-from unshift.cli import options
+from unshift.cli import inputs, options
 from unshift.cli.console import note
 from unshift.files import check_writable
 
@@ -24,17 +24,17 @@ def export(
       unshift export --model timm/resnet50.a1_in1k -o resnet50.onnx
     """
     check_writable(output)
-    options.protect_inputs(output, model, weights, calibration)
+    inputs.protect_inputs(output, model, weights, calibration)
 
     import numpy as np
 
     from unshift.export import export_onnx
     from unshift.npc import NPC
 
-    found = options.find_calibration(calibration, model, weights)
-    classifier = options.open_classifier(model, weights, mean, std, size, calibration=found)
+    found = inputs.find_calibration(calibration, model, weights)
+    classifier = inputs.open_classifier(model, weights, mean, std, size, calibration=found)
     if found is None and strength != 0:
-        raise options.no_calibration(model, weights)
+        raise inputs.no_calibration(model, weights)
     exported = classifier.model if found is None else NPC(classifier.model, found, strength=strength)
     preprocessing = classifier.preprocessing
     pixels = np.random.default_rng(0).integers(

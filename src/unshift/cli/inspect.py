@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from typer import Argument
 
-from unshift.cli import options
+from unshift.cli import inputs, options
 from unshift.cli.console import print_json, print_table, say
 
 _MOST_ITEMS_SHOWN = 8
@@ -42,7 +42,7 @@ def _describe(file: str) -> dict[str, Any]:
     from unshift.npc.calibration import FORMAT, Calibration
     from unshift.tensorfile import read_tensors
 
-    if not Path(file).exists() and (ready := options.find_calibration(None, file)):
+    if not Path(file).exists() and (ready := inputs.find_calibration(None, file)):
         return {"kind": "calibration"} | ready.describe()
     refuse_pickle(Path(file))
     metadata = read_tensors(file, kind="calibration or weights", max_bytes=WEIGHTS.max_bytes)[1]

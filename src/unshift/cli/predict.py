@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from unshift.cli import options
+from unshift.cli import inputs, options
 from unshift.cli.console import Skipped, counted, note, print_json
 from unshift.errors import UnshiftError
 from unshift.files import atomic_output, check_writable
@@ -46,15 +46,15 @@ def predict(
     """
     if output is not None:
         check_writable(output)
-        options.protect_inputs(output, images, model, weights, calibration)
+        inputs.protect_inputs(output, images, model, weights, calibration)
 
     from unshift import distributed
     from unshift.npc import NPC
     from unshift.prediction import Tally, write_csv
 
-    folder = options.open_images(images)
-    found = options.find_calibration(calibration, model, weights)
-    classifier = options.open_classifier(model, weights, mean, std, size, device=device, calibration=found)
+    folder = inputs.open_images(images)
+    found = inputs.find_calibration(calibration, model, weights)
+    classifier = inputs.open_classifier(model, weights, mean, std, size, device=device, calibration=found)
     tally = Tally(threshold=None)
     if found is not None:
         corrected = NPC(classifier.model, found, strength=strength)
@@ -62,7 +62,7 @@ def predict(
     elif strength is None and _is_our_weights_file(weights or Path(model)):
         note("No calibration was given, so the model runs as it is, without correction or shift scores.")
     elif strength != 0:
-        raise options.no_calibration(model, weights)
+        raise inputs.no_calibration(model, weights)
 
     skipped, listed = Skipped(), {}
     with distributed.job():

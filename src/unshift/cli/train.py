@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from unshift.cli import options
+from unshift.cli import inputs, options
 from unshift.cli.console import Skipped, counted, note, print_json
 from unshift.files import check_writable
 
@@ -45,14 +45,14 @@ def train(
       unshift train cifar10 --download --model resnet20 --norm group --epochs 30 -o resnet20.safetensors
     """
     check_writable(output)
-    options.protect_inputs(output, labels)
+    inputs.protect_inputs(output, labels)
 
     from unshift.devices import resolve_device
     from unshift.models.weights import save_classifier
     from unshift.training.from_scratch import train_classifier
 
     target, skipped, state = resolve_device(device), Skipped(), output.with_name(f"{output.name}.resume")
-    opened = options.open_images(images, split="train", labels=labels, download=download, limit=limit)
+    opened = inputs.open_images(images, split="train", labels=labels, download=download, limit=limit)
     if state.exists():
         note(f"Resuming from {state}.")
     trained = train_classifier(

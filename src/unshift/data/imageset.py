@@ -27,3 +27,9 @@ class ImageSet:
         labels = None if self.labels is None else self.labels[np.asarray(indices, dtype=np.int64)]
         files = None if self.files is None else [self.files[index] for index in indices]
         return ImageSet(self.name, len(indices), lambda at: self.read(int(indices[at])), labels, self.classes, files)
+
+    def spread(self, limit: int | None) -> "ImageSet":
+        """At most `limit` images, evenly spaced: the first ones of a sorted folder would all be of one class."""
+        if limit is None or limit >= len(self):
+            return self
+        return self.subset([step * len(self) // limit for step in range(limit)])

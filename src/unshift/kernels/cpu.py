@@ -84,9 +84,7 @@ def _launch(
         run_serial(*job)
         return
     try:
-        if (
-            getattr(_caller, "threads", None) != threads
-        ):  # numba has a count for each thread, and is slow to tell it
+        if getattr(_caller, "threads", None) != threads:  # numba has a count for each thread, and is slow to tell it
             numba.set_num_threads(min(threads, _pool_size()))
             _caller.threads = threads
         run_parallel(threads, *job)

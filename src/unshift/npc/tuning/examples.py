@@ -11,6 +11,7 @@ from torch import Tensor
 from unshift.data.batches import Images, image_batches
 from unshift.data.loading import map_ahead
 from unshift.data.preprocessing import Pixels, Preprocessing
+from unshift.data.reservoir import Reservoir
 from unshift.errors import UnshiftError
 from unshift.npc.calibrating import require_model_input
 from unshift.npc.tuning.shifts import Shift
@@ -79,7 +80,8 @@ def is_small(size: Sequence[int]) -> bool:
 
 def read_pixels(images: Images, preprocessing: Preprocessing, seed: int) -> list[Pixels]:
     """A uniform sample of at most MOST_IMAGES of the images, as u8 pixels, in random order."""
-    rng, kept, seen, clipped = np.random.default_rng(seed), list[Pixels](), 0, 0.0
+    rng = np.random.default_rng(seed)
+    sample, clipped = Reservoir[Pixels](rng), 0.0
     for batch in image_batches(images, _READ_AT_ONCE):
         require_model_input(batch)
         if batch.shape[1] != preprocessing.channels:
@@ -95,12 +97,8 @@ def read_pixels(images: Images, preprocessing: Preprocessing, seed: int) -> list
             )
         clipped += ((pixels - 0.5).abs() > 0.55).float().mean((1, 2, 3)).sum().item()
         for image in (pixels.clamp(0, 1) * 255).round().byte().permute(0, 2, 3, 1).numpy():
-            seen += 1
-            if seen <= MOST_IMAGES:
-                kept.append(preprocessing.fit(image.copy()))
-            elif (slot := rng.integers(seen)) < MOST_IMAGES:
-                kept[slot] = preprocessing.fit(image.copy())
-    if clipped > 0.01 * seen:
-        message = f"{clipped / seen:.0%} of the pixels lie outside 0..1 and were clipped; are mean and std right?"
+            sample.offer(preprocessing.fit(image.copy()), MOST_IMAGES)
+    if (share := clipped / max(sample.seen, 1)) > 0.01:
+        message = f"{share:.0%} of the pixels lie outside 0..1 and were clipped; are mean and std right?"
         warnings.warn(message, stacklevel=4)
-    return [kept[index] for index in rng.permutation(len(kept))]
+    return [sample.kept[index] for index in rng.permutation(len(sample.kept))]
