@@ -59,6 +59,13 @@ def test_matches_the_definition(kernel, shape, channels_last, relu, layer_streng
     assert error(result, reference.correct(planes, correction, relu)) < (1e-4 if layer_strength else 2e-5)
 
 
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_rounding_does_not_pile_up_on_the_maps_of_a_large_image(channels_last):
+    planes, correction = problem((1, 16, 512 * 512), channels_last=channels_last)
+    result = cpu.correct(planes, correction, Relu.BEFORE, overwrite=False)
+    assert error(result, reference.correct(planes, correction, Relu.BEFORE)) < 2e-5
+
+
 @pytest.mark.parametrize("dtype", TOLERANCE)
 @pytest.mark.parametrize("channels_last", [False, True])
 def test_overwrites_in_every_precision(kernel, dtype, channels_last):

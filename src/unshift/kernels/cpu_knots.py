@@ -12,7 +12,7 @@ from numba import njit
 from unshift.kernels.reference import CHANNEL, LAYER, MIN_RANGE, MIN_RANK_SPAN
 from unshift.kernels.simd import LANES, at_least, gather_pairs, load, maximum, minimum, scratch, splat, store, truncate
 
-LOW, HIGH, EXTENT, SCALE, BASE, HINGES = (slot * LANES for slot in range(6))  # HINGES: their sums, and then their bends
+LOW, HIGH, EXTENT, SCALE, BASE, HINGES = (slot * LANES for slot in range(6))  # HINGES: their excess, then their bends
 BINS = CHANNEL.bins
 GROUP_VECTORS, LAYER_VECTORS = 5 + BINS, 5 + LAYER.bins
 GROUP_FLOATS, LAYER_FLOATS = GROUP_VECTORS * LANES, LAYER_VECTORS * LANES
@@ -34,7 +34,7 @@ def set_range(group: Any, floor: float, table: Any, quantiles: int, rows: Any) -
 
 @inlined
 def find_targets(group: Any, knots: Any, count: int, table: Any, quantiles: int, rows: Any, targets: Any) -> Any:
-    """From the hinges' sums over `count` values, write each knot's target. Returns the values' mean."""
+    """From the hinges' excess over `count` values, write each knot's target. Returns the values' mean."""
     starts, bins = rows * (quantiles + 1), len(knots) - 1
     per_value = 1.0 / splat(count)
     rank = splat(0.0)
@@ -42,8 +42,8 @@ def find_targets(group: Any, knots: Any, count: int, table: Any, quantiles: int,
         first = minimum(maximum(rank, 0.0), 1 - MIN_RANK_SPAN)
         rank = splat(1.0)
         if knot < bins:
-            above = load(group, HINGES + (knot + 1) * LANES) if knot + 1 < bins else splat(count)
-            rank = (above - load(group, HINGES + knot * LANES)) * per_value * _per_width(knots, knot)
+            above = load(group, HINGES + (knot + 1) * LANES) if knot + 1 < bins else splat(0.0)
+            rank = 1.0 + (above - load(group, HINGES + knot * LANES)) * per_value * _per_width(knots, knot)
         last = maximum(minimum(rank, 1.0), first + MIN_RANK_SPAN)
         area = _look_up(table, quantiles, starts, last) - _look_up(table, quantiles, starts, first)
         store(targets, knot * LANES, area / (last - first))
@@ -93,9 +93,23 @@ def hinge(knots: Any, knot: int, unit: Any) -> Any:
 
 
 @inlined
+def clear(sums: Any, knots: Any) -> None:
+    for knot in range(len(knots) - 1):
+        store(sums, knot * LANES, splat(0.0))
+
+
+@inlined
 def add_hinges(sums: Any, knots: Any, unit: Any) -> None:
     for knot in range(len(knots) - 1):
         store(sums, knot * LANES, load(sums, knot * LANES) + hinge(knots, knot, unit))
+
+
+@inlined
+def add_excess(excess: Any, knots: Any, sums: Any, count: int) -> None:
+    """Add how far `count` hinges lay above their knot. In one long sum, the knot would always round the same way."""
+    for knot in range(len(knots) - 1):
+        above = load(sums, knot * LANES) - np.float32(count) * knots[knot]
+        store(excess, knot * LANES, load(excess, knot * LANES) + above)
 
 
 @inlined

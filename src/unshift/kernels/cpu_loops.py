@@ -20,7 +20,9 @@ from unshift.kernels.cpu_knots import (
     LAYER_KNOTS,
     LAYER_VECTORS,
     LOW,
+    add_excess,
     add_hinges,
+    clear,
     find_targets,
     fit_map,
     from_unit,
@@ -51,6 +53,7 @@ from unshift.kernels.simd import (
 _BLOCK_GROUPS = 256 // LANES  # channels-last: this many groups side by side, for long runs of memory
 _BLOCK_VECTORS = _BLOCK_GROUPS * GROUP_VECTORS
 _TILE_ROWS = 8
+_RUN = 32 * LANES  # values of a plane that are summed in one go
 _CACHE_LINE = 16  # floats
 _SAMPLE_VECTORS = LAYER_SAMPLES // LANES
 
@@ -149,19 +152,23 @@ def _plane_range(plane: Any, size: int) -> tuple[float, float]:
 
 @inlined
 def _sum_plane(plane: Any, size: int, group: Any, knots: Any, lane: int) -> None:
-    own, sums, bins = scratch(GROUP_VECTORS), scratch(LAYER_VECTORS), len(knots) - 1
+    own, sums, excess = scratch(GROUP_VECTORS), scratch(LAYER_VECTORS), scratch(LAYER_VECTORS)
     _spread_lane(group, lane, own)
-    # The last vector overlaps the one before it. Its repeated lanes count as zeros, which are taken off below.
+    # The last vector overlaps the one before it. Its repeated lanes count as zeros, which have no excess.
     whole = (size - 1) // LANES * LANES
     repeated = whole + LANES - size
     fresh = minimum(maximum(_lane_numbers() - (repeated - 1), 0.0), 1.0)
     tail = to_unit(own, load(plane, size - LANES)) * fresh
-    for knot in range(bins):
-        store(sums, knot * LANES, hinge(knots, knot, tail))
-    for at in range(0, whole, LANES):
-        add_hinges(sums, knots, to_unit(own, load(plane, at)))
-    for knot in range(bins):
-        group[HINGES + knot * LANES + lane] = total(load(sums, knot * LANES)) - np.float32(repeated) * knots[knot]
+    for knot in range(len(knots) - 1):
+        store(excess, knot * LANES, hinge(knots, knot, tail) - knots[knot])
+    for start in range(0, whole, _RUN):
+        stop = min(start + _RUN, whole)
+        clear(sums, knots)
+        for at in range(start, stop, LANES):
+            add_hinges(sums, knots, to_unit(own, load(plane, at)))
+        add_excess(excess, knots, sums, (stop - start) // LANES)
+    for knot in range(len(knots) - 1):
+        group[HINGES + knot * LANES + lane] = total(load(excess, knot * LANES))
 
 
 @inlined
@@ -186,8 +193,7 @@ def _correct_columns(job: Job, image: int, channel: int, count: int, layer: Any)
         group = advance(block, index * GROUP_FLOATS)
         store(group, LOW, splat(np.inf))
         store(group, HIGH, splat(-np.inf))
-        for knot in range(BINS):
-            store(group, HINGES + knot * LANES, splat(0.0))
+        clear(advance(group, HINGES), CHANNEL_KNOTS)
     for top in range(0, size, _TILE_ROWS):
         for index in range(count):
             group = advance(block, index * GROUP_FLOATS)
@@ -205,12 +211,10 @@ def _correct_columns(job: Job, image: int, channel: int, count: int, layer: Any)
     for top in range(0, size, _TILE_ROWS):
         for index in range(count):
             group = advance(block, index * GROUP_FLOATS)
-            for knot in range(BINS):
-                store(sums, knot * LANES, splat(0.0))
+            clear(sums, CHANNEL_KNOTS)
             for row in range(top, min(top + _TILE_ROWS, size)):
                 add_hinges(sums, CHANNEL_KNOTS, to_unit(group, load(source, row * stride + index * LANES)))
-            for knot in range(BINS):
-                store(group, HINGES + knot * LANES, load(group, HINGES + knot * LANES) + load(sums, knot * LANES))
+            add_excess(advance(group, HINGES), CHANNEL_KNOTS, sums, min(_TILE_ROWS, size - top))
     for index in range(count):
         group = advance(block, index * GROUP_FLOATS)
         table, mix = _tables(job, image, channel + index * LANES)
