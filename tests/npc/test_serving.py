@@ -96,6 +96,17 @@ def test_onnx_takes_a_channel_that_is_never_active(tmp_path):
     assert close(torch.from_numpy(logits), robust(images), 1e-3)
 
 
+@torch.no_grad()
+def test_rounding_does_not_pile_up_in_the_export_of_a_large_image(tmp_path):
+    model, images = nn.Sequential(nn.Conv2d(3, 4, 1), nn.ReLU(), nn.Flatten()), torch.randn(2, 3, 256, 256)
+    robust = unshift.NPC(model, unshift.calibrate(model, images), strength=0.5)
+    unshift.export_onnx(robust, images, tmp_path / "model.onnx")
+    (logits,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"images": images.numpy()})
+    expected = robust(images)
+    assert (torch.from_numpy(logits) - expected).norm() < 2e-4 * expected.norm()
+    assert close(torch.export.export(robust, (images,), strict=True).module()(images), expected)
+
+
 def test_the_example_serves_from_the_metadata_without_torch(net, calibration, tmp_path):
     robust, labels = unshift.NPC(net, calibration), [f"class {index}" for index in range(10)]
     unshift.export_onnx(robust, pictures(1), tmp_path / "model.onnx", labels=labels)

@@ -12,6 +12,7 @@ Steps 1 and 3 are sums over the hinges `max(a, knot)`. So the result is continuo
 """
 
 from enum import IntEnum
+from math import isqrt
 from typing import NamedTuple
 
 import torch
@@ -37,6 +38,7 @@ CHANNEL = Spacing(8, 1.5)
 LAYER = Spacing(24, 2.0)  # finer, because a layer's range is that of its widest channel
 MIN_RANK_SPAN = 2**-10  # a knot with no shares still needs a target
 MIN_RANGE = 1e-12
+_LONG_SUM = 1024
 LAYER_SAMPLES = 1024
 LAYER_STRIDE = 7919  # a prime, so that the sample does not line up with the rows
 
@@ -94,7 +96,7 @@ def _fit(values: Tensor, table: Tensor, shares: Tensor) -> _Fit:
     narrowest = half_deviation.clamp(min=MIN_RANGE)  # not added: ONNX's optimiser takes so small a term for zero
     extent = torch.maximum(values.amax(-1, keepdim=True) - low, narrowest)
     hinges = _hinges((values - low) / extent, shares)
-    means = hinges.mean(-1)
+    means = _means(hinges)
     # The slope of a hinge's mean against its knot is the share of values below: the rank where the next knot begins.
     ranks = pad(means, (0, 1), value=1.0).diff() / shares.diff()
     first = pad(ranks, (1, 0)).clamp(0.0, 1 - MIN_RANK_SPAN)
@@ -106,6 +108,19 @@ def _fit(values: Tensor, table: Tensor, shares: Tensor) -> _Fit:
 
 def _hinges(unit: Tensor, shares: Tensor) -> Tensor:
     return torch.maximum(unit[:, :, None], shares[:-1, None])
+
+
+def _means(hinges: Tensor) -> Tensor:
+    if not torch.compiler.is_exporting():
+        return hinges.mean(-1)
+    from torch.fx.experimental.symbolic_shapes import has_static_value  # slow to import
+
+    positions = hinges.shape[-1]
+    if not has_static_value(positions) or positions < _LONG_SUM:
+        return hinges.mean(-1)
+    # ONNX Runtime makes one long sum, in which a knot always rounds the same way. So it gets short runs.
+    run = max([length for length in range(1, 2 * isqrt(positions)) if positions % length == 0])
+    return hinges.unflatten(-1, (-1, run)).mean(-1).mean(-1)
 
 
 def _look_up(table: Tensor, ranks: Tensor) -> Tensor:
