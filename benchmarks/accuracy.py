@@ -51,7 +51,7 @@ def as_tensor(images, classifier):
 
 
 def build_methods(classifier, images, suite, arguments):
-    model, paper, wanted = classifier.model, PAPER[suite], arguments.methods
+    model, paper, wanted = classifier.module, PAPER[suite], arguments.methods
     few = images[:: max(len(images) // arguments.calibration_images, 1)]
     calibration = unshift.calibrate(model, few, preprocessing=classifier.preprocessing)
     tuned = unshift.Calibration.load(arguments.tuned) if arguments.tuned and arguments.tuned.exists() else None
@@ -80,7 +80,7 @@ def build_methods(classifier, images, suite, arguments):
 
 def print_auroc(classifier, calibration, test, device):
     """The shift score's separation of clean images from those at severity 3 and above."""
-    robust = unshift.NPC(classifier.model, calibration, strength=0)
+    robust = unshift.NPC(classifier.module, calibration, strength=0)
     clean = robust.shift_score(as_tensor(test.clean.spread(1000), classifier).to(device)).cpu().numpy()
     severe, shifted = subsample(select(test, "test", [3, 4, 5]), limit=None, sample=30, seed=0), {}
     for (name, _), images in severe.parts.items():
@@ -108,7 +108,7 @@ def main():
 
     print(describe_machine(arguments.device))
     classifier, clean, test = open_subject(arguments.subject, arguments.data)
-    classifier.model.to(arguments.device)
+    classifier.module.to(arguments.device)
     images = as_tensor(clean.spread(arguments.images), classifier)
     methods, calibration = build_methods(classifier, images, test.suite, arguments)
     if arguments.auroc:

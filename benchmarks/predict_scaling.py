@@ -10,7 +10,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
@@ -66,7 +65,7 @@ def throughput(data, scratch, name, count, rounds):
         Image.fromarray(originals.read(place)).resize(PHOTO_SIZE).save(folder / f"{place}.jpg", quality=90)
     images, classifier = open_folder(folder), load_classifier(name)
     batches = [batch.inputs for batch in load_batches(images, classifier.preprocessing, BATCH_SIZE)]
-    corrected = unshift.NPC(classifier.model, unshift.calibrate(classifier.model, batches[:2]))
+    corrected = unshift.NPC(classifier.module, unshift.calibrate(classifier.module, batches[:2]))
 
     @torch.inference_mode()
     def model_alone():
@@ -74,9 +73,9 @@ def throughput(data, scratch, name, count, rounds):
             corrected(batch)
 
     def from_files():
-        write_csv(predict_files(replace(classifier, model=corrected), images, BATCH_SIZE), io.StringIO())
+        write_csv(predict_files(classifier.replace(module=corrected), images, BATCH_SIZE), io.StringIO())
 
-    list(predict_files(replace(classifier, model=corrected), images.subset(range(BATCH_SIZE)), BATCH_SIZE))
+    list(predict_files(classifier.replace(module=corrected), images.subset(range(BATCH_SIZE)), BATCH_SIZE))
     pairs = [(timed(model_alone), timed(from_files)) for _ in range(rounds)]
     alone, whole = (count / median(seconds) for seconds in zip(*pairs, strict=True))
     print(f"{name}: {alone:.1f} images/s alone, {whole:.1f} from files to CSV, {whole / alone:.0%}")

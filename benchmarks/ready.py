@@ -35,18 +35,18 @@ SAME_WEIGHTS = {"microsoft/resnet-50": "timm/resnet50.a1_in1k"}
 def tuned(classifier, recipe, photos):
     images = as_tensor(open_folder(photos), classifier)
     calibration = unshift.calibrate(
-        classifier.model,
+        classifier.module,
         images[:: len(images) // recipe.calibration_images],
         quantiles=recipe.quantiles,
         preprocessing=classifier.preprocessing,
         model_name=classifier.name,
     )
     start = recipe.start and ready_calibration(recipe.start)
-    return unshift.tune(classifier.model, calibration, images, steps=recipe.steps, start=start, progress=True)
+    return unshift.tune(classifier.module, calibration, images, steps=recipe.steps, start=start, progress=True)
 
 
 def renamed(classifier, twin):
-    calibration = for_model(classifier.model, ready_calibration(twin))
+    calibration = for_model(classifier.module, ready_calibration(twin))
     own = {"model": classifier.name, "preprocessing": classifier.preprocessing}
     return replace(calibration, origin=calibration.origin.model_copy(update=own))
 
@@ -58,7 +58,7 @@ def main():
     parser.add_argument("--device", type=resolve_device, default="auto")
     arguments = parser.parse_args()
     name, classifier = arguments.model, load_classifier(arguments.model)
-    classifier.model.to(arguments.device)
+    classifier.module.to(arguments.device)
     if name in SAME_WEIGHTS:
         calibration = renamed(classifier, SAME_WEIGHTS[name])
     else:

@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import nn
 
-from unshift.models.classifier import logits_of
+from unshift.models.task import scores_of
 from unshift.modules import shadow
 from unshift.npc.bands import INPUT
 from unshift.npc.gate import expert_weights
@@ -48,7 +48,7 @@ class TunedBNAdapt(Student):
         weights = expert_weights(*self.deviations(images), self.hidden, self.output)
         self.shares = torch.einsum("ie,eck->ick", weights, experts).split(self.widths, 1)
         with self.precision():
-            return logits_of(self.model(images)).float()
+            return scores_of(self.model(images)).float()
 
     def _restandardise(self, index, layer, args):
         values, (mean_share, variance_share) = args[0].flatten(2).float(), self.shares[index].unbind(2)

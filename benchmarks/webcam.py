@@ -31,9 +31,9 @@ def main():
 
     shop, webcam = (open_folder(arguments.data / "office-caltech" / name) for name in ("amazon", "webcam"))
     pretrained = load_classifier(MODEL)
-    pretrained.model.to(arguments.device)
+    pretrained.module.to(arguments.device)
     classifier = with_new_head(pretrained, shop)
-    model, images = classifier.model, as_tensor(shop, classifier)
+    model, images = classifier.module, as_tensor(shop, classifier)
     calibration = unshift.calibrate(model, images[::2], preprocessing=classifier.preprocessing)
     tuned = unshift.tune(model, calibration, images, steps=STEPS, start=ready_calibration(MODEL))
     print(tuned.tuning.summary())

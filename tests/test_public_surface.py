@@ -16,7 +16,7 @@ SIGNATURES = {
     "Calibration.save": "(self, path)",
     "Calibration.load": "(path)",
     "Calibration.describe": "(self)",
-    "NPC": "(model, calibration, *, strength=None, sites=None)",
+    "NPC": "(model, calibration, *, strength=None, sites=None, share=1.0)",
     "NPC.shift_score": "(self, batch)",
     "PaperNPC": "(model, calibration, lambda1=1.0, lambda2=0.8, *, sites=None)",
     "BNAdapt": "(model, prior=16, *, pool=False)",

@@ -2,7 +2,7 @@
 
 import copy
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
 
@@ -54,7 +54,7 @@ def run_trial(trial: Trial, data: Path, device: torch.device, photo_size: int | 
         before = train_lenet(source, device, norm=trial.model, seed=trial.seed, resume=kept)
     else:
         pretrained = load_classifier(trial.model, size=photo_size and (photo_size, photo_size))
-        pretrained.model.to(device, memory_format=torch.channels_last)
+        pretrained.module.to(device, memory_format=torch.channels_last)
         before = with_new_head(pretrained, source)
 
     domains = [load_domain(images, before.preprocessing) for images in (source, target)]
@@ -63,7 +63,7 @@ def run_trial(trial: Trial, data: Path, device: torch.device, photo_size: int | 
     def keep_published(stage, network, start_from=RefinementStage.start_from):
         """Refinement starts from just what `refine=False` returns, so that need not be run again."""
         own = copy.deepcopy(network)
-        classifiers["published"] = replace(before, model=own.encoder.with_head(own.classifier))
+        classifiers["published"] = before.replace(module=own.encoder.with_head(own.classifier))
         start_from(stage, network)
 
     with mock.patch.object(RefinementStage, "start_from", keep_published):
@@ -71,7 +71,7 @@ def run_trial(trial: Trial, data: Path, device: torch.device, photo_size: int | 
             adapted = adapt_classifier(before, *domains, seed=trial.seed, **METHODS[name])
             classifiers[name], histories[name] = adapted.classifier, adapted.history
 
-    accuracy = run_on_labelled(classifiers, match_labels(target_test, before.labels, len(before.labels))).accuracy()
+    accuracy = run_on_labelled(classifiers, match_labels(target_test, before.classes, len(before.classes))).accuracy()
     if source_test is not source:
         accuracy |= run_on_labelled({"on its own domain": before}, source_test).accuracy()
     seconds = time.process_time() - started

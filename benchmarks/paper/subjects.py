@@ -15,8 +15,8 @@ from unshift.evaluation.comparison import Protocol, compare
 from unshift.evaluation.methods import LAMBDA2, PAPER
 from unshift.evaluation.runner import Execution
 from unshift.evaluation.selection import for_classifier
-from unshift.models.classifier import Classifier
 from unshift.models.loading import load_classifier
+from unshift.models.model import Model
 
 IMAGENET_MODELS = [
     "timm/densenet121.tv_in1k",
@@ -37,7 +37,7 @@ SMALL = {
 class Subject:
     """One calibrated model, and the corrupted images that it is tested on."""
 
-    classifier: Classifier
+    classifier: Model
     calibration: unshift.Calibration
     data: CorruptedSet
     fast: bool
@@ -45,7 +45,7 @@ class Subject:
 
     @property
     def model(self):
-        return self.classifier.model
+        return self.classifier.module
 
     @property
     def norm(self):
@@ -100,9 +100,9 @@ def imagenet_subjects(arguments, default_models):
 
 
 def _subject(classifier, clean, data, arguments):
-    classifier.model.to(resolve_device(arguments.device))
+    classifier.module.to(resolve_device(arguments.device))
     batches = load_batches(clean.spread(arguments.calibration_images), classifier.preprocessing, 32)
-    calibration = unshift.calibrate(classifier.model, (batch.inputs for batch in batches), quantiles=256)
+    calibration = unshift.calibrate(classifier.module, (batch.inputs for batch in batches), quantiles=256)
     return Subject(classifier, calibration, for_classifier(data, classifier), arguments.fast, arguments.sample)
 
 

@@ -1,5 +1,6 @@
 """The error that bad input raises, and helpers that word it."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 from importlib import import_module
@@ -24,6 +25,14 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> UnshiftError:
 def first_line(error: BaseException) -> str:
     """Another library's error, cut to fit inside one of our sentences."""
     return str(error).strip().partition("\n")[0].rstrip(". ") or type(error).__name__
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """torch's CPU allocator raises a plain RuntimeError."""
+    said = isinstance(error, RuntimeError) and re.search(
+        r"out of memory|(can't allocate|not enough) memory", str(error)
+    )
+    return isinstance(error, MemoryError) or bool(said)
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

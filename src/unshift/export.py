@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from unshift.data.preprocessing import Preprocessing
 from unshift.errors import UnshiftError, first_line, import_extra
 from unshift.files import PathLike, atomic_output, check_writable
-from unshift.models.classifier import logits_of
+from unshift.models.task import scores_of
 from unshift.modules import shadow
 
 OPSET = 18
@@ -60,7 +60,7 @@ class _Logits(nn.Module):
         self.model = model
 
     def forward(self, images: Tensor) -> Tensor:
-        return logits_of(self.model(images))
+        return scores_of(self.model(images))
 
 
 def _convert(model: nn.Module, example: Tensor) -> Any:

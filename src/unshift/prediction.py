@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from unshift.data.imageset import ImageSet
 from unshift.data.loading import OnSkip, load_batches
-from unshift.models.classifier import Classifier, logits_of
+from unshift.models.model import Model
+from unshift.models.task import scores_of
 from unshift.modules import placement
 from unshift.npc import NPC
 
@@ -42,7 +43,7 @@ class Tally:
 
 
 def predict_files(
-    classifier: Classifier,
+    classifier: Model,
     images: ImageSet,
     batch_size: int,
     *,
@@ -50,15 +51,17 @@ def predict_files(
     on_skip: OnSkip | None = None,
 ) -> Iterator[Prediction]:
     """A prediction for each readable image, in order. It has a shift score if the classifier's model is an `NPC`."""
-    device, dtype = placement(classifier.model)
+    device, dtype = placement(classifier.module)
     for batch in load_batches(images, classifier.preprocessing, batch_size, workers=workers, on_skip=on_skip):
-        logits, scores = _run(classifier.model, batch.inputs.to(device, dtype))
+        logits, scores = _run(classifier.module, batch.inputs.to(device, dtype))
         confidences, classes = logits.float().softmax(dim=1).max(dim=1)
         for index, best, confidence, score in zip(
             batch.indices, classes.tolist(), confidences.tolist(), scores, strict=True
         ):
             file = images.files[index] if images.files else str(index)
-            yield Prediction(file, best, classifier.labels[best] if classifier.labels else str(best), confidence, score)
+            yield Prediction(
+                file, best, classifier.classes[best] if classifier.classes else str(best), confidence, score
+            )
 
 
 def write_csv(predictions: Iterable[Prediction], stream: TextIO) -> None:
@@ -74,9 +77,9 @@ def write_csv(predictions: Iterable[Prediction], stream: TextIO) -> None:
 @torch.inference_mode()
 def _run(model: nn.Module, inputs: Tensor) -> tuple[Tensor, Sequence[float | None]]:
     if not isinstance(model, NPC):
-        return logits_of(model(inputs)), [None] * len(inputs)
+        return scores_of(model(inputs)), [None] * len(inputs)
     scores = model.shift_score(inputs)  # first, because a model may overwrite its input
-    return logits_of(model(inputs)), scores.tolist()
+    return scores_of(model(inputs)), scores.tolist()
 
 
 def _as_text(name: str, guard: str) -> str:

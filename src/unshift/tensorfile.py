@@ -1,5 +1,6 @@
 """Safetensors files: read within stated limits, written atomically, with a versioned record in the metadata."""
 
+import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,43 +9,49 @@ from typing import Any
 
 import safetensors
 import safetensors.torch
+import torch
 from torch import Tensor
 
 from unshift.errors import UnshiftError, first_line
-from unshift.files import PathLike, atomic_output
+from unshift.files import OutputKind, PathLike, atomic_output
 
 MAX_HEADER_BYTES = 16 * 2**20
+_CHECKSUM_SINCE = 2  # the version, in every format
 
 
 @dataclass(frozen=True)
 class FileFormat:
-    """One kind of file that unshift stores: tensors, and a JSON record that describes them."""
+    """One kind of file that unshift stores: tensors, and a JSON record that describes them.
+
+    It writes `version`, and reads that and every earlier one.
+    """
 
     kind: str
     version: int
     max_bytes: int
 
     def write(self, path: PathLike, tensors: Mapping[str, Tensor], record: Mapping[str, Any]) -> None:
-        metadata = {"format": self.name, "format_version": str(self.version), "record": json.dumps(record)}
         own_copies = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
+        metadata = {"format": self.name, "format_version": str(self.version), "record": json.dumps(record)}
+        metadata["checksum"] = _checksum(own_copies, metadata["record"])
         content = safetensors.torch.save(own_copies, metadata)
         if len(content) > self.max_bytes:
             raise UnshiftError(f"Cannot write {path}: {_past_limit(len(content), self.max_bytes, self.kind)}.")
-        with atomic_output(path) as partial:
+        with atomic_output(path, self.output) as partial:
             partial.write_bytes(content)
 
     def read(self, path: PathLike) -> tuple[dict[str, Tensor], dict[str, Any]]:
         tensors, metadata = read_tensors(path, kind=self.kind, max_bytes=self.max_bytes)
-        return tensors, self.record(path, metadata)
+        return tensors, self.record(path, tensors, metadata)
 
-    def record(self, path: PathLike, metadata: Mapping[str, str]) -> dict[str, Any]:
-        """The record in a file's metadata, once the file is known to be of this kind and version."""
+    def record(self, path: PathLike, tensors: Mapping[str, Tensor], metadata: Mapping[str, str]) -> dict[str, Any]:
+        """The record in a file's metadata, once the file is known to be whole, and of this kind."""
         if metadata.get("format") != self.name:
             raise UnshiftError(f"{path} is a safetensors file, but not an unshift {self.kind} file.")
-        if (version := metadata.get("format_version")) != str(self.version):
+        if (version := metadata.get("format_version")) not in map(str, range(1, self.version + 1)):
             raise UnshiftError(
-                f"{path} has {self.kind} format version {version}, and this release reads version {self.version}; "
-                "upgrade unshift."
+                f"{path} has {self.kind} format version {version}, and this release reads up to version "
+                f"{self.version}; upgrade unshift."
             )
         try:
             record = json.loads(metadata["record"])
@@ -52,6 +59,9 @@ class FileFormat:
             raise self.damaged(path, "its metadata cannot be read") from error
         if not isinstance(record, dict):
             raise self.damaged(path, "its metadata cannot be read")
+        has_checksum = "checksum" in metadata or int(metadata["format_version"]) >= _CHECKSUM_SINCE
+        if has_checksum and metadata.get("checksum") != _checksum(tensors, metadata["record"]):
+            raise self.damaged(path, "its content does not match its checksum")
         return record
 
     def damaged(self, path: PathLike, cause: str) -> UnshiftError:
@@ -60,6 +70,12 @@ class FileFormat:
     @property
     def name(self) -> str:
         return f"unshift-{self.kind}"
+
+    @property
+    def output(self) -> OutputKind:
+        return OutputKind(
+            f"a {self.kind} file", rf'(?s)\A.{{8}}\{{"__metadata__":[^\0]*?"format":"{self.name}"'.encode()
+        )
 
 
 def read_tensors(path: PathLike, *, kind: str, max_bytes: int) -> tuple[dict[str, Tensor], dict[str, str]]:
@@ -81,6 +97,14 @@ def read_tensors(path: PathLike, *, kind: str, max_bytes: int) -> tuple[dict[str
             return tensors, opened.metadata() or {}
     except (safetensors.SafetensorError, RuntimeError, ValueError, TypeError) as error:
         raise UnshiftError(f"The {kind} file {path} is damaged or not safetensors ({first_line(error)}).") from error
+
+
+def _checksum(tensors: Mapping[str, Tensor], record: str) -> str:
+    total = hashlib.sha256(record.encode())
+    for name, tensor in sorted(tensors.items()):
+        total.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
+        total.update(tensor.reshape(-1).view(torch.uint8).numpy().data)
+    return total.hexdigest()
 
 
 def _past_limit(size: int, limit: int, kind: str) -> str:

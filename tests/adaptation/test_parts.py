@@ -11,7 +11,7 @@ from unshift.adaptation.network import split_at_head
 from unshift.adaptation.pseudo_labels import class_floors, pseudo_labels, surest_of_each_class
 from unshift.adaptation.schedule import plan, rounds
 from unshift.adaptation.views import Views, in_polarity_of, safe_views
-from unshift.models.classifier import logits_of
+from unshift.models.task import scores_of
 
 EVEN = class_floors(torch.full((3,), 1 / 3))
 
@@ -101,5 +101,5 @@ def test_a_model_splits_at_its_head_and_joins_again(build, width):
     model, images = build().eval(), torch.randn(2, 3, 64, 64)
     encoder, head = split_at_head(model, images)
     assert encoder(images).shape == (2, width)
-    torch.testing.assert_close(head(encoder(images)), logits_of(model(images)))
+    torch.testing.assert_close(head(encoder(images)), scores_of(model(images)))
     assert encoder.with_head(head).state_dict().keys() == model.state_dict().keys()

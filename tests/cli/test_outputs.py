@@ -6,8 +6,8 @@ import resource
 import signal
 import subprocess
 import sys
-import tempfile
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
@@ -52,13 +52,13 @@ def test_a_full_disk(command, earlier, tmp_path_factory):
 
 
 def test_an_output_that_cannot_be_written_is_refused_before_the_work(command, earlier, monkeypatch):
-    def read_only(**_):  # permissions do not bind root, who often runs tests
+    def read_only(*_, **__):  # permissions do not bind root, who often runs tests
         raise OSError(errno.EROFS, os.strerror(errno.EROFS))
 
     monkeypatch.setattr(tiny, "build", lambda: pytest.fail("the work started"))
     assert "a folder" in refusal(*command, "-o", earlier.parent)
     assert "No such file" in refusal(*command, "-o", earlier.parent / "absent/result")
-    monkeypatch.setattr(tempfile, "TemporaryFile", read_only)
+    monkeypatch.setattr(Path, "touch", read_only)
     assert "Read-only" in refusal(*command, "-o", earlier)
     assert is_untouched(earlier)
 

@@ -13,8 +13,8 @@ from tests.data.pictures import save_pictures
 from unshift.data.folder import open_folder
 from unshift.data.loading import load_batches
 from unshift.data.preprocessing import Preprocessing
-from unshift.models.classifier import Classifier
 from unshift.models.lenet import LeNet
+from unshift.models.model import Model
 from unshift.models.weights import save_classifier
 
 
@@ -60,7 +60,7 @@ def test_names_stay_text(tmp_path):
     photos = save_pictures(tmp_path / "photos", names)
     (photos / "[bold]\x1b[2J.png").write_text("not an image")
     grey = Preprocessing(size=(28, 28), mean=(0,), std=(1,))
-    save_classifier(Classifier("lenet", LeNet(classes=2), grey, ["=A1", "=A1"]), tmp_path / "m.safetensors")
+    save_classifier(Model("lenet", LeNet(classes=2), grey, ["=A1", "=A1"]), tmp_path / "m.safetensors")
 
     result = succeed("predict", photos, "--model", tmp_path / "m.safetensors", "-o", tmp_path / "out.csv")
     table = rows((tmp_path / "out.csv").read_bytes().decode())

@@ -28,8 +28,8 @@ def test_a_trained_lenet_reads_new_digits(real_data, tmp_path):
 def test_the_file_needs_no_other_flag_to_load(folder, tmp_path, model, norm, layer):
     succeed("train", folder, "--model", model, "--norm", norm, "--epochs", 1, "-o", tmp_path / "model.safetensors")
     classifier = load_classifier(str(tmp_path / "model.safetensors"))
-    assert layer in repr(classifier.model)
-    assert list(classifier.labels) == ["0", "1", "2"]
+    assert layer in repr(classifier.module)
+    assert list(classifier.classes) == ["0", "1", "2"]
 
 
 def test_an_interrupted_run_resumes_to_the_same_weights(folder, tmp_path, monkeypatch):
@@ -49,7 +49,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights(folder, tmp_path, monkey
     assert "differs in epochs" in refusal(*command("resumed"), "--epochs", 4)
     assert "Resuming" in succeed(*command("resumed")).stderr
     succeed(*command("unbroken"))
-    resumed, unbroken = (load_classifier(str(tmp_path / name)).model.state_dict() for name in ("resumed", "unbroken"))
+    resumed, unbroken = (load_classifier(str(tmp_path / name)).module.state_dict() for name in ("resumed", "unbroken"))
     torch.testing.assert_close(resumed, unbroken, atol=0, rtol=0)
     assert not list(tmp_path.glob("*.resume"))
 

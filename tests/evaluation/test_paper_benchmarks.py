@@ -6,7 +6,7 @@ import pytest
 from benchmarks.paper.__main__ import main
 from tests.evaluation.helpers import untrained
 from unshift.data.preprocessing import Preprocessing
-from unshift.models.classifier import Classifier
+from unshift.models.model import Model
 
 CLASSES = ("airplane", "automobile", "bird")
 
@@ -23,7 +23,7 @@ def arguments(tmp_path, monkeypatch):
 
     model = untrained().eval()
     model[-1].bias.data[0] = 1000  # always "airplane", which is right for a third of the images
-    classifier = Classifier("tiny", model, Preprocessing(size=(32, 32), mean=(0,) * 3, std=(1,) * 3), CLASSES)
+    classifier = Model("tiny", model, Preprocessing(size=(32, 32), mean=(0,) * 3, std=(1,) * 3), CLASSES)
     monkeypatch.setattr("benchmarks.paper.subjects.load_classifier", lambda file: classifier)
     return list(map(str, ["--clean", tmp_path, "--corrupted", corrupted, "--output", tmp_path, "--model", "a", "b"]))
 

@@ -20,7 +20,7 @@ from unshift.evaluation.metrics import ALEXNET_ERRORS
 from unshift.evaluation.runner import Execution
 from unshift.evaluation.selection import for_classifier, generate, subsample
 from unshift.evaluation.streams import Streams
-from unshift.models.classifier import Classifier
+from unshift.models.model import Model
 
 IMAGENET = Preprocessing(size=(224, 224), short_side=256, mean=(0, 0, 0), std=(1, 1, 1))
 TINY = Preprocessing(size=(2, 2), mean=(0,), std=(1,))
@@ -51,7 +51,7 @@ def test_an_imagenet_c_file_reaches_the_model_unresized_under_its_wnids_index(tm
             return torch.eye(1000)[[1] * len(batch)]
 
     recorder = Goldfish()
-    classifier = Classifier("goldfish", recorder, IMAGENET)
+    classifier = Model("goldfish", recorder, IMAGENET)
     data = for_classifier(open_corrupted(tmp_path), classifier)
     result = compare(classifier, data, None, Protocol(methods=[]), Execution())
     assert np.array_equal((seen[-1][0] * 255).round().permute(1, 2, 0), Image.open(file))
@@ -74,7 +74,7 @@ def test_an_imagenet_c_file_reaches_the_model_unresized_under_its_wnids_index(tm
 def test_only_all_of_the_official_imagenet_c_has_an_mce(monkeypatch, change, options, applies):
     monkeypatch.setattr(summary, "IMAGENET_C_IMAGES", 4)
     data = CorruptedSet("ImageNet-C", "imagenet", OFFICIAL, dict.fromkeys(SUITES["imagenet"].parts, blanks(4)))
-    classifier = Classifier("half right", nn.Flatten(), TINY)
+    classifier = Model("half right", nn.Flatten(), TINY)
     result = compare(classifier, replace(data, **change), None, Protocol([], **options), Execution(workers=0))
     expected = [100 * np.mean([0.5 / error for error in list(ALEXNET_ERRORS.values())[:count]]) for count in applies]
     found = [error for error in (result.methods["plain"].mce, result.methods["plain"].mce_19) if error is not None]

@@ -37,9 +37,9 @@ def timm_folder(tmp_path):
 
 def test_a_timm_model_gets_timms_preprocessing(timm_folder):
     classifier = load_classifier(str(timm_folder))
-    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(classifier.model))
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(classifier.module))
     torch.testing.assert_close(prepared(classifier)[0], transform(PHOTO))
-    assert classifier.labels == ["a", "b"]
+    assert classifier.classes == ["a", "b"]
 
 
 @pytest.mark.parametrize(
@@ -57,11 +57,11 @@ def test_a_transformers_model_gets_its_processors_preprocessing(kind, settings, 
     classifier = load_classifier(str(tmp_path))
     theirs = processor(PHOTO, return_tensors="pt").pixel_values
     assert (prepared(classifier) - theirs).abs().mean() < 0.01
-    assert classifier.labels == ["cat", "dog"]
+    assert classifier.classes == ["cat", "dog"]
 
     save_classifier(classifier, tmp_path / "saved.safetensors")
     again = load_classifier(str(tmp_path / "saved.safetensors"))
-    assert torch.equal(again.model(theirs).logits, classifier.model(theirs).logits)
+    assert torch.equal(again.module(theirs).logits, classifier.module(theirs).logits)
 
 
 def test_a_model_without_a_head_does_not_get_a_random_one(tmp_path):

@@ -26,7 +26,7 @@ def test_a_factory_in_the_current_folder(tmp_path, monkeypatch):
     before = torch.get_rng_state()
     classifier = load_classifier("my_own_net:build", **GIVEN)
     assert classifier.preprocessing == Preprocessing(size=(8, 8), mean=[0.5] * 3, std=[0.25] * 3)
-    assert not classifier.model.training
+    assert not classifier.module.training
     assert torch.equal(torch.get_rng_state(), before)
 
 
@@ -43,8 +43,8 @@ def test_torchvision_with_a_head_of_ones_own(tmp_path):
     with pytest.warns(UserWarning, match="does not say how its input is prepared"):
         classifier = load_classifier("torchvision:squeezenet1_1", tmp_path / "own.safetensors")
     images = torch.rand(1, 3, 64, 64)
-    assert torch.equal(classifier.model(images), own(images))
-    assert (count_outputs(classifier), classifier.labels, classifier.preprocessing.short_side) == (5, None, 256)
+    assert torch.equal(classifier.module(images), own(images))
+    assert (count_outputs(classifier), classifier.classes, classifier.preprocessing.short_side) == (5, None, 256)
 
 
 @pytest.mark.parametrize(

@@ -32,4 +32,4 @@ def test_resnet20_runs_published_weights(real_data):
     images = open_dataset("cifar10", real_data / "cifar10-subset", split="test").subset(range(100))
     (batch,) = load_batches(images, classifier.preprocessing, 100)
     with torch.no_grad():
-        assert (classifier.model(batch.inputs).argmax(1).numpy() == images.labels).mean() > 0.85
+        assert (classifier.module(batch.inputs).argmax(1).numpy() == images.labels).mean() > 0.85

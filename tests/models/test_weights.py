@@ -13,9 +13,9 @@ from torch import nn
 
 from unshift import UnshiftError
 from unshift.data.preprocessing import Preprocessing
-from unshift.models.classifier import Classifier
 from unshift.models.lenet import LeNet
 from unshift.models.loading import load_classifier
+from unshift.models.model import Model
 from unshift.models.resnet20 import ResNet20
 from unshift.models.weights import WEIGHTS, load_into, read_weights, save_classifier
 
@@ -38,19 +38,19 @@ def linear():
 )
 def test_a_saved_classifier_needs_nothing_else(name, build, channels, tmp_path):
     preprocessing = Preprocessing(size=(28, 28), mean=[0.1] * channels, std=[0.3] * channels)
-    saved = Classifier(name, build().eval(), preprocessing, ["a", "b", "c"])
+    saved = Model(name, build().eval(), preprocessing, ["a", "b", "c"])
     save_classifier(saved, tmp_path / "model.safetensors")
     loaded = load_classifier(str(tmp_path / "model.safetensors"))
     images = torch.rand(2, channels, 28, 28)
-    assert torch.equal(loaded.model(images), saved.model(images))
-    assert (loaded.name, loaded.preprocessing, loaded.labels) == (name, preprocessing, ["a", "b", "c"])
+    assert torch.equal(loaded.module(images), saved.module(images))
+    assert (loaded.name, loaded.preprocessing, loaded.classes) == (name, preprocessing, ["a", "b", "c"])
 
 
 def test_the_first_format_still_opens():
     classifier = load_classifier(STORED_FOR, STORED)
-    assert classifier.labels == ["dark", "light"]
+    assert classifier.classes == ["dark", "light"]
     assert classifier.preprocessing == Preprocessing(size=(2, 2), mean=(0.5,), std=(0.25,))
-    assert classifier.model(torch.ones(1, 1, 2, 2)).tolist() == [[-4, 4]]
+    assert classifier.module(torch.ones(1, 1, 2, 2)).tolist() == [[-4, 4]]
 
 
 def test_a_file_never_chooses_what_code_runs():
@@ -118,4 +118,4 @@ def test_damage_gives_a_classifier_or_a_clear_error(data):
     with tempfile.TemporaryDirectory() as folder, contextlib.suppress(UnshiftError):
         Path(folder, "damaged").write_bytes(content)
         classifier = load_classifier(STORED_FOR, Path(folder, "damaged"))
-        assert classifier.model(torch.zeros(1, 1, 2, 2)).isfinite().all()
+        assert classifier.module(torch.zeros(1, 1, 2, 2)).isfinite().all()

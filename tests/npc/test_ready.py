@@ -6,8 +6,8 @@ import torch
 
 import unshift
 from unshift.demo.photos import PHOTOS
-from unshift.models.classifier import logits_of
 from unshift.models.loading import load_classifier
+from unshift.models.task import scores_of
 from unshift.npc.ready import ready_calibration, ready_path
 
 MODELS = ["timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k", "microsoft/resnet-50", "google/vit-base-patch16-224"]
@@ -25,8 +25,8 @@ def test_it_fits_its_model_and_brings_noisy_photos_closer_to_clean_ones(name):
     photos = [preprocessing.fit(photo.read()) for photo in PHOTOS[:3]]
     noisy = [unshift.corrupt(photo, "speckle_noise", 5, suite="imagenet", rng=rng) for photo in photos]
     clean, shifted = (preprocessing.normalise(np.stack(batch)) for batch in (photos, noisy))
-    robust, answers = unshift.NPC(classifier.model, calibration), logits_of(classifier.model(clean))
-    plain, corrected = ((logits_of(module(shifted)) - answers).norm() for module in (classifier.model, robust))
+    robust, answers = unshift.NPC(classifier.module, calibration), scores_of(classifier.module(clean))
+    plain, corrected = ((scores_of(module(shifted)) - answers).norm() for module in (classifier.module, robust))
     assert corrected < plain
     assert robust.shift_score(shifted).min() > robust.shift_threshold
     assert robust.shift_score(clean).max() < robust.shift_threshold  # though never stored as JPEG at this size

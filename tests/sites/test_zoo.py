@@ -9,7 +9,7 @@ import torchvision
 import transformers
 
 import unshift
-from unshift.models.classifier import logits_of
+from unshift.models.task import scores_of
 from unshift.sites import Interceptor, find_calls
 
 
@@ -56,11 +56,11 @@ def test_every_site_is_found_and_corrected(name):
 
     plain = model(images[2:])
     for unchanged in (unshift.NPC(model, calibration, strength=0), unshift.PaperNPC(model, calibration, lambda1=0)):
-        assert torch.allclose(logits_of(unchanged(images[2:])), logits_of(plain), atol=1e-5)
+        assert torch.allclose(scores_of(unchanged(images[2:])), scores_of(plain), atol=1e-5)
     corrected = unshift.NPC(model, calibration, strength=0.2)(images[2:])
     assert type(corrected) is type(plain)
-    assert logits_of(corrected).isfinite().all()
-    assert not torch.equal(logits_of(corrected), logits_of(plain))
+    assert scores_of(corrected).isfinite().all()
+    assert not torch.equal(scores_of(corrected), scores_of(plain))
 
 
 def test_a_reused_module_gives_one_site_a_call():

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from unshift.errors import UnshiftError, first_line
-from unshift.models.classifier import logits_of
+from unshift.models.task import scores_of
 from unshift.modules import placement, shadow
 
 _VALUES_PER_PASS = 2**18  # small enough for a CPU's cache
@@ -31,7 +31,7 @@ class Headless(nn.Module):
         self.head_name = head_name
 
     def forward(self, images: Tensor) -> Tensor:
-        return logits_of(self.model(images))
+        return scores_of(self.model(images))
 
     def with_head(self, head: nn.Module) -> nn.Module:
         """The whole model again, with its own class and weight names."""
@@ -49,12 +49,12 @@ def split_at_head(model: nn.Module, example: Tensor) -> tuple[Headless, nn.Modul
     """
     body = shadow(model)
     example = example.to(*placement(body))
-    logits = logits_of(body(example))
+    logits = scores_of(body(example))
     for name, layer in reversed(list(body.named_modules())):
         if name and isinstance(layer, nn.Linear) and layer.out_features == logits.shape[1]:
             body.set_submodule(name, nn.Identity())
             try:
-                if torch.allclose(layer(logits_of(body(example))), logits, atol=1e-4):
+                if torch.allclose(layer(scores_of(body(example))), logits, atol=1e-4):
                     return Headless(body, name), layer
             except RuntimeError:  # an auxiliary head, or one of two
                 pass

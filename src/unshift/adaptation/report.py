@@ -26,7 +26,7 @@ def write_report(
     path: PathLike, adapted: Adapted, features: Sequence[Tensor], tested: Tested | None, facts: Mapping[str, object]
 ) -> None:
     history = adapted.history
-    classes = adapted.classifier.labels or [str(index) for index in range(len(history[0]["class_shares"]))]
+    classes = adapted.classifier.classes or [str(index) for index in range(len(history[0]["class_shares"]))]
     names = [name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1]}…" for name in classes]
     write_page(
         path,

@@ -1,7 +1,5 @@
 """The source model of `unshift adapt`: a LeNet trained from scratch, or a loaded model with a new head."""
 
-from dataclasses import replace
-
 import numpy as np
 import torch
 from sklearn.linear_model import LogisticRegression
@@ -14,8 +12,8 @@ from unshift.data.labels import match_labels
 from unshift.data.loading import OnSkip, load_batches
 from unshift.errors import UnshiftError
 from unshift.files import PathLike
-from unshift.models.classifier import Classifier
 from unshift.models.loading import count_outputs
+from unshift.models.model import Model
 from unshift.modules import placement
 from unshift.progress import progress_bar
 from unshift.training.from_scratch import train_classifier
@@ -35,7 +33,7 @@ def train_lenet(
     resume: PathLike | None = None,
     on_skip: OnSkip | None = None,
     progress: bool = False,
-) -> Classifier:
+) -> Model:
     """A LeNet on a short schedule: one epoch of MNIST, and more of a smaller set."""
     epochs = epochs or min(_MOST_EPOCHS, max(1, round(_LENET_IMAGES_SEEN / len(images))))
     return train_classifier(
@@ -43,24 +41,24 @@ def train_lenet(
     ).classifier
 
 
-def has_other_classes(classifier: Classifier, images: ImageSet) -> bool:
+def has_other_classes(classifier: Model, images: ImageSet) -> bool:
     """Whether the images are labelled, with classes that the model does not have."""
     try:
-        match_labels(images, classifier.labels, count_outputs(classifier))
+        match_labels(images, classifier.classes, count_outputs(classifier))
     except UnshiftError:
         return True
     return False
 
 
 def with_new_head(
-    classifier: Classifier, images: ImageSet, *, on_skip: OnSkip | None = None, progress: bool = False
-) -> Classifier:
+    classifier: Model, images: ImageSet, *, on_skip: OnSkip | None = None, progress: bool = False
+) -> Model:
     """The model with a head for the images' classes, fitted to its frozen features by logistic regression."""
     labels, classes = require_labels(images).labels, images.classes
     assert labels is not None
     assert classes is not None
     preprocessing = classifier.preprocessing
-    encoder, old_head = split_at_head(classifier.model, torch.ones(1, preprocessing.channels, *preprocessing.size))
+    encoder, old_head = split_at_head(classifier.module, torch.ones(1, preprocessing.channels, *preprocessing.size))
     if not isinstance(old_head, nn.Linear):
         raise UnshiftError(f"{classifier.name} does not end in one linear layer, so its head cannot be replaced.")
 
@@ -74,8 +72,8 @@ def with_new_head(
     if len(present) < 2:
         raise UnshiftError(f"A new head needs images of two or more classes, and {images.name} has {len(present)}.")
 
-    head = _logistic_regression(torch.cat(features), labels).to(*placement(classifier.model))
-    return replace(classifier, model=encoder.with_head(head), labels=[classes[label] for label in present])
+    head = _logistic_regression(torch.cat(features), labels).to(*placement(classifier.module))
+    return classifier.replace(module=encoder.with_head(head), classes=[classes[label] for label in present])
 
 
 def _logistic_regression(features: Tensor, labels: np.ndarray) -> nn.Linear:

@@ -1,6 +1,6 @@
 """Adapting a whole classifier to a set of image files, and testing it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,8 @@ from unshift.data.imageset import ImageSet
 from unshift.data.loading import OnSkip, load_batches
 from unshift.data.preprocessing import Preprocessing
 from unshift.errors import UnshiftError
-from unshift.models.classifier import Classifier, logits_of
+from unshift.models.model import Model
+from unshift.models.task import scores_of
 from unshift.modules import placement
 from unshift.progress import progress_bar
 
@@ -25,7 +26,7 @@ _FEATURES_SHOWN = 250
 
 @dataclass(frozen=True)
 class Adapted:
-    classifier: Classifier
+    classifier: Model
     history: list[Checkpoint]
 
 
@@ -55,27 +56,27 @@ def load_domain(
     return torch.cat(batches)
 
 
-def adapt_classifier(classifier: Classifier, source: Tensor, target: Tensor, **options: Any) -> Adapted:
+def adapt_classifier(classifier: Model, source: Tensor, target: Tensor, **options: Any) -> Adapted:
     """`adda`, with these options, on a model that is split at its head and then joined again."""
-    encoder, head = split_at_head(classifier.model, source[:2])
+    encoder, head = split_at_head(classifier.module, source[:2])
     result = adda(encoder, head, source, target, **options)
     adapted = result.model.encoder
     assert isinstance(adapted, Headless)
-    return Adapted(replace(classifier, model=adapted.with_head(head)), result.history)
+    return Adapted(classifier.replace(module=adapted.with_head(head)), result.history)
 
 
-def features_of(before: Classifier, after: Classifier, source: Tensor, target: Tensor) -> list[Tensor]:
+def features_of(before: Model, after: Model, source: Tensor, target: Tensor) -> list[Tensor]:
     """The features of a few images: the source's, then the target's before and after adaptation."""
     features = []
     for classifier, images in ((before, source), (before, target), (after, target)):
         few = images[torch.linspace(0, len(images) - 1, min(len(images), _FEATURES_SHOWN)).long()]
-        features.append(encode(Network(*split_at_head(classifier.model, few[:2])), few)[0].cpu())
+        features.append(encode(Network(*split_at_head(classifier.module, few[:2])), few)[0].cpu())
     return features
 
 
 @torch.no_grad()
 def run_on_labelled(
-    classifiers: dict[str, Classifier], images: ImageSet, *, on_skip: OnSkip | None = None, progress: bool = False
+    classifiers: dict[str, Model], images: ImageSet, *, on_skip: OnSkip | None = None, progress: bool = False
 ) -> Tested:
     """Run models that share their preprocessing on images whose labels follow the models' classes."""
     assert images.labels is not None
@@ -86,7 +87,7 @@ def run_on_labelled(
         for batch in load_batches(images, preprocessing, 64, workers=None if images.files else 0, on_skip=on_skip):
             kept.extend(batch.indices)
             for name, classifier in classifiers.items():
-                logits = logits_of(classifier.model(batch.inputs.to(*placement(classifier.model))))
+                logits = scores_of(classifier.module(batch.inputs.to(*placement(classifier.module))))
                 predictions[name] += logits.argmax(1).tolist()
             advance(len(batch.indices))
     if not kept:

@@ -12,7 +12,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from unshift.baselines.errors import NotApplicableError
-from unshift.models.classifier import logits_of
+from unshift.models.task import scores_of
 from unshift.modules import shadow
 
 MakeOptimizer = Callable[[list[nn.Parameter]], optim.Optimizer]
@@ -73,7 +73,7 @@ class Tent(nn.Module):
         args, kwargs = tree_map_only(Tensor, partial(_rows, kept=finite), (args, kwargs))
 
         output = self.model(*args, **kwargs)
-        logits = logits_of(output).float()
+        logits = scores_of(output).float()
         entropy = -(logits.softmax(1) * logits.log_softmax(1)).sum(1).mean()
         entropy.backward()
         if nn.utils.get_total_norm([weight.grad for weight in self.adapted if weight.grad is not None]).isfinite():

@@ -133,8 +133,8 @@ def adapt(
         before = inputs.open_classifier(model, weights, mean, std, size, device=device)
         if has_other_classes(before, source_set) if new_head is None else new_head:
             before = with_new_head(before, source_set, on_skip=skipped, progress=True)
-            note(f"Gave {before.name} a new head for the {len(before.labels or ())} classes of {source_set.name}.")
-    test_set = test_set and match_labels(test_set, before.labels, count_outputs(before))
+            note(f"Gave {before.name} a new head for the {len(before.classes or ())} classes of {source_set.name}.")
+    test_set = test_set and match_labels(test_set, before.classes, count_outputs(before))
 
     domains = [
         load_domain(each, before.preprocessing, on_skip=skipped, progress=True) for each in (source_set, target_set)

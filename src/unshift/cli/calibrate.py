@@ -77,7 +77,7 @@ def calibrate(
     chosen: dict[str, Any] = {"quantiles": quantiles} if quantiles else {}
     with distributed.job():
         calibration = npc.calibrate(
-            classifier.model,
+            classifier.module,
             batches(distributed.own_shard(clean, batch_size), "Calibrating"),
             batch_size=batch_size,
             preprocessing=classifier.preprocessing,
@@ -90,7 +90,7 @@ def calibrate(
             return
     if tune:
         calibration = npc.tune(
-            classifier.model,
+            classifier.module,
             calibration,
             batches(clean, "Reading"),
             shifts=wanted,

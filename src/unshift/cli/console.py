@@ -2,9 +2,13 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import typer
+
+#: Set while `-o -` sends the output file to stdout, which then carries nothing else.
+STDOUT_TAKEN = ContextVar("stdout_taken", default=False)
 
 
 def printable(text: object) -> str:
@@ -14,7 +18,7 @@ def printable(text: object) -> str:
 
 def say(text: str = "") -> None:
     """Print a result."""
-    typer.echo("\n".join(map(printable, text.split("\n"))))
+    typer.echo("\n".join(map(printable, text.split("\n"))), err=STDOUT_TAKEN.get())
 
 
 def note(text: str) -> None:
@@ -23,7 +27,7 @@ def note(text: str) -> None:
 
 
 def print_json(data: Any) -> None:
-    typer.echo(json.dumps(data, indent=2, default=str))
+    typer.echo(json.dumps(data, indent=2, default=str), err=STDOUT_TAKEN.get())
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -35,9 +35,9 @@ def demo(
     from unshift.npc import NPC
 
     classifier, calibration = inputs.open_calibrated(MODEL, device=device, calibration=None)
-    models = dict(zip(_MODELS, (classifier.model, NPC(classifier.model, calibration)), strict=True))
+    models = dict(zip(_MODELS, (classifier.module, NPC(classifier.module, calibration)), strict=True))
     trials = compare(models, classifier.preprocessing, PHOTOS, progress=True)
-    save_picture(trials, classifier.labels or [], output)
+    save_picture(trials, classifier.classes or [], output)
 
     accuracy = _accuracy(trials)
     milliseconds = {model: 1000 * median(trial.seconds[model] for trial in trials) for model in _MODELS}

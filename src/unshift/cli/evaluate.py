@@ -1,6 +1,5 @@
 """`unshift evaluate`"""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,7 +13,7 @@ if TYPE_CHECKING:
     from unshift.data.datasets import CorruptedSet
     from unshift.data.imageset import ImageSet
     from unshift.evaluation.result import Evaluation
-    from unshift.models.classifier import Classifier
+    from unshift.models.model import Model
 
 _IMAGES = (
     "A labelled folder; mnist, usps, svhn, cifar10, mnist-c, cifar10-c or imagenet-c, as NAME or NAME:DIR; "
@@ -120,10 +119,10 @@ def _open_source(source: str, labels: Path | None, download: bool) -> "ImageSet 
     return stored
 
 
-def _named(classifier: "Classifier", model: str, weights: Path | None) -> "Classifier":
+def _named(classifier: "Model", model: str, weights: Path | None) -> "Model":
     """The classifier under a name that says which weights it has."""
     file = weights or Path(model)
-    return replace(classifier, name=f"{classifier.name} ({file.name})") if file.is_file() else classifier
+    return classifier.replace(name=f"{classifier.name} ({file.name})") if file.is_file() else classifier
 
 
 def _show(result: "Evaluation", as_json: bool) -> None:

@@ -35,13 +35,13 @@ def export(
     classifier = inputs.open_classifier(model, weights, mean, std, size, calibration=found)
     if found is None and strength != 0:
         raise inputs.no_calibration(model, weights)
-    exported = classifier.model if found is None else NPC(classifier.model, found, strength=strength)
+    exported = classifier.module if found is None else NPC(classifier.module, found, strength=strength)
     preprocessing = classifier.preprocessing
     pixels = np.random.default_rng(0).integers(
         256, size=(2, *preprocessing.size, preprocessing.channels), dtype=np.uint8
     )
     note("Exporting; a large model takes a few minutes.")
     export_onnx(
-        exported, preprocessing.normalise(pixels), output, preprocessing=preprocessing, labels=classifier.labels
+        exported, preprocessing.normalise(pixels), output, preprocessing=preprocessing, labels=classifier.classes
     )
     note(f"Exported {classifier.name} to {output}, and checked it in ONNX Runtime.")

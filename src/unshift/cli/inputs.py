@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from typing import Literal
 
     from unshift.data.imageset import ImageSet
-    from unshift.models.classifier import Classifier
+    from unshift.models.model import Model
     from unshift.npc import Calibration
 
 
@@ -34,7 +34,7 @@ def open_classifier(
     *,
     device: str = "cpu",
     calibration: "Calibration | None" = None,
-) -> "Classifier":
+) -> "Model":
     """The model on its device, with the preprocessing that the flags, the calibration or the model itself give."""
     means, stds, sides = _numbers("--mean", mean), _numbers("--std", std), _sides(size)
 
@@ -45,7 +45,7 @@ def open_classifier(
     recorded = calibration.preprocessing if calibration else None
     with redirect_stdout(sys.stderr):  # torchvision's downloads and users' factories print
         classifier = load_classifier(model, weights, mean=means, std=stds, size=sides, recorded=recorded)
-    classifier.model.to(target)
+    classifier.module.to(target)
     return classifier
 
 
@@ -70,7 +70,7 @@ def open_calibrated(
     *,
     device: str = "cpu",
     calibration: Path | None,
-) -> "tuple[Classifier, Calibration]":
+) -> "tuple[Model, Calibration]":
     found = find_calibration(calibration, model, weights)
     # The model comes first, so that a misspelt name is not reported as a missing calibration.
     classifier = open_classifier(model, weights, mean, std, size, device=device, calibration=found)

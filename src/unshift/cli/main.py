@@ -1,6 +1,7 @@
 """The `unshift` command: its subcommands, and the one place where errors become a sentence and an exit code."""
 
 import inspect
+import io
 import os
 import signal
 import sys
@@ -13,8 +14,9 @@ from typing import Annotated, Any
 import typer
 
 from unshift import __version__
-from unshift.cli.console import note, say
-from unshift.errors import UnshiftError, first_line
+from unshift.cli.console import STDOUT_TAKEN, note, say
+from unshift.errors import UnshiftError, first_line, is_out_of_memory
+from unshift.files import is_stdout
 
 COMMANDS = ("demo", "calibrate", "predict", "inspect", "evaluate", "corrupt", "train", "adapt", "export")
 
@@ -52,6 +54,7 @@ def _unshift(
 def _with_plain_errors(command: Callable[..., None]) -> Callable[..., None]:
     @wraps(command)
     def run(**arguments: Any) -> None:
+        STDOUT_TAKEN.set(is_stdout(arguments.get("output")))
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}")
             warnings.filterwarnings("ignore", module=r"PIL\.")  # they name no file; `read_image` has the last word
@@ -72,7 +75,7 @@ def _sentence(error: Exception) -> str | None:
         return str(error)
     if isinstance(error, OSError) and not isinstance(error, BrokenPipeError):
         return f"{error.strerror or first_line(error)}{f': {error.filename}' if error.filename else ''}."
-    if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
+    if is_out_of_memory(error):
         return "Out of memory; try a smaller --batch-size."
     return None
 
@@ -90,5 +93,7 @@ for _name in COMMANDS:
 def main() -> None:
     # Unwinding, where the default is to die at once, removes half-written temporary files.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Windows gives a redirected stream its legacy code page
+        sys.stdout.reconfigure(encoding="utf-8")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")  # it logs every retry; we report the outcome
     app(prog_name="unshift")

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,7 +14,7 @@ from unshift.files import atomic_output, check_writable
 
 if TYPE_CHECKING:
     from unshift.data.imageset import ImageSet
-    from unshift.models.classifier import Classifier
+    from unshift.models.model import Model
     from unshift.prediction import Prediction, Tally
 
 
@@ -57,8 +56,8 @@ def predict(
     classifier = inputs.open_classifier(model, weights, mean, std, size, device=device, calibration=found)
     tally = Tally(threshold=None)
     if found is not None:
-        corrected = NPC(classifier.model, found, strength=strength)
-        classifier, tally = replace(classifier, model=corrected), Tally(corrected.shift_threshold)
+        corrected = NPC(classifier.module, found, strength=strength)
+        classifier, tally = classifier.replace(module=corrected), Tally(corrected.shift_threshold)
     elif strength is None and _is_our_weights_file(weights or Path(model)):
         note("No calibration was given, so the model runs as it is, without correction or shift scores.")
     elif strength != 0:
@@ -89,7 +88,7 @@ def predict(
 
 
 def _predict_shards(
-    classifier: "Classifier", folder: "ImageSet", batch_size: int, workers: int | None, skipped: Skipped, show_bar: bool
+    classifier: "Model", folder: "ImageSet", batch_size: int, workers: int | None, skipped: Skipped, show_bar: bool
 ) -> Iterator["Prediction"]:
     """Predict this process's shard. The main process yields every shard, and ends only once all are complete."""
     from unshift import distributed

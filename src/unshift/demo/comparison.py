@@ -12,7 +12,7 @@ from torch import nn
 from unshift.corruptions import SUITES, corrupt, image_rng
 from unshift.data.preprocessing import Pixels, Preprocessing
 from unshift.demo.photos import Photo
-from unshift.models.classifier import logits_of
+from unshift.models.task import scores_of
 from unshift.modules import placement
 from unshift.progress import progress_bar
 
@@ -65,5 +65,5 @@ def _corrupted(batch: Pixels, name: str, severity: int | None) -> Pixels:
 def _timed_answers(model: nn.Module, preprocessing: Preprocessing, batch: Pixels) -> tuple[list[int], float]:
     inputs = preprocessing.normalise(batch).to(*placement(model))
     start = time.perf_counter()
-    answers = logits_of(model(inputs)).argmax(dim=1).tolist()  # `tolist` waits for a GPU
+    answers = scores_of(model(inputs)).argmax(dim=1).tolist()  # `tolist` waits for a GPU
     return answers, time.perf_counter() - start

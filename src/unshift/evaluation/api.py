@@ -11,7 +11,7 @@ from unshift.evaluation.runner import Execution
 from unshift.evaluation.selection import Corruptions, generate
 from unshift.evaluation.tensors import LabelledImages, spooled
 from unshift.files import PathLike
-from unshift.models.classifier import Classifier
+from unshift.models.model import Model
 from unshift.modules import require_eager
 from unshift.npc import Calibration
 from unshift.npc.corrected import for_model
@@ -61,7 +61,7 @@ def evaluate(
             mean, std = recorded.mean if mean is None else mean, recorded.std if std is None else std
     protocol = Protocol(methods, corruptions, severities, order, limit, sample, batch_size, seed=seed)
     with spooled(images, mean, std, limit, seed) as (clean, preprocessing):
-        classifier = Classifier(type(model).__name__, model, preprocessing)
+        classifier = Model(type(model).__name__, model, preprocessing)
         data = generate(clean, preprocessing, suite=suite, seed=seed)
         result = compare(classifier, data, calibration, protocol, Execution(resume, progress=progress))
     assert result is not None

@@ -15,7 +15,7 @@ from unshift.evaluation.runner import Execution, Runner
 from unshift.evaluation.selection import Corruptions, select, subsample
 from unshift.evaluation.streams import RESETS, Streams
 from unshift.evaluation.summary import summarise
-from unshift.models.classifier import Classifier
+from unshift.models.model import Model
 from unshift.modules import placement
 from unshift.npc import Calibration
 from unshift.reporting.environment import hardware, versions
@@ -44,7 +44,7 @@ class Protocol:
 
 
 def compare(
-    classifier: Classifier,
+    classifier: Model,
     data: CorruptedSet,
     calibration: Calibration | None,
     protocol: Protocol,
@@ -55,13 +55,13 @@ def compare(
     data = subsample(data, limit=protocol.limit, sample=protocol.sample, seed=protocol.seed)
     streams = Streams(data, protocol.order, protocol.seed)
     lineup = build_lineup(
-        protocol.methods, classifier.model, calibration, data.suite, strength=protocol.strength, prior=protocol.prior
+        protocol.methods, classifier.module, calibration, data.suite, strength=protocol.strength, prior=protocol.prior
     )
     batch_size = PAPER[data.suite].tent_batch_size if protocol.batch_size is None else protocol.batch_size
     has_tent = any(isinstance(method.module, Tent) for method in lineup.methods.values())
 
     settings: dict[str, Any] = {
-        "weights": digest(classifier.model.state_dict().values()),
+        "weights": digest(classifier.module.state_dict().values()),
         "preprocessing": classifier.preprocessing.model_dump(mode="json"),
         "calibration": None if calibration is None else _calibration_record(calibration),
         "origin": data.origin if data.parts else "as given, with no corruption",
@@ -79,7 +79,7 @@ def compare(
         "suite": data.suite,
         "batch_size": batch_size,
         "reset": RESETS[protocol.order] if has_tent else "none needed: no method keeps state between batches",
-        "hardware": hardware(placement(classifier.model)[0]),
+        "hardware": hardware(placement(classifier.module)[0]),
         "processes": runner.world,
     }
     notes = _notes(data, calibration, protocol) if "npc" in lineup.methods else []

@@ -22,7 +22,7 @@ from unshift.evaluation.methods import PLAIN, Method
 from unshift.evaluation.streams import Streams
 from unshift.evaluation.tally import RIGHT, WRONG, Tally
 from unshift.files import PathLike
-from unshift.models.classifier import logits_of
+from unshift.models.task import scores_of
 from unshift.modules import placement
 from unshift.progress import progress_bar
 from unshift.training.state import Part, RunState, digest
@@ -128,7 +128,7 @@ class Runner:
         for row in rows:
             own_inputs = inputs.to(self.device, self.dtype, copy=True)  # a model may write to its input
             started = time.perf_counter()
-            logits = logits_of(self.modules[row](own_inputs)).cpu()  # the copy waits for a GPU
+            logits = scores_of(self.modules[row](own_inputs)).cpu()  # the copy waits for a GPU
             self.tally.seconds[row] += time.perf_counter() - started
             right = (logits.argmax(1) == labels) & ~logits.isnan().any(1)
             self.tally.outcomes[row, numbers] = torch.where(right, RIGHT, WRONG).byte()
@@ -141,7 +141,7 @@ class Runner:
         inputs = first.inputs if self.device.type != "cpu" else first.inputs[:2]  # a GPU picks kernels by batch size
         for name, method in self.methods.items():
             try:
-                logits = logits_of(method.module(inputs.to(self.device, self.dtype, copy=True)))
+                logits = scores_of(method.module(inputs.to(self.device, self.dtype, copy=True)))
             except RuntimeError as error:
                 raise UnshiftError(
                     f"The {name} method fails on a batch of shape {tuple(inputs.shape)} ({first_line(error)})."

@@ -16,20 +16,20 @@ from unshift.data.imageset import ImageSet
 from unshift.data.labels import match_labels
 from unshift.data.preprocessing import Pixels, Preprocessing
 from unshift.errors import UnshiftError
-from unshift.models.classifier import Classifier
 from unshift.models.loading import count_outputs
+from unshift.models.model import Model
 
 Corruptions = str | Sequence[str]  # "test", "all", "none", or names
 
 
 def for_classifier(
-    source: ImageSet | CorruptedSet, classifier: Classifier, *, suite: str | None = None, seed: int = 0
+    source: ImageSet | CorruptedSet, classifier: Model, *, suite: str | None = None, seed: int = 0
 ) -> CorruptedSet:
     """A stored corrupted set, or one generated from clean images, with labels that are the classifier's indices."""
     outputs = count_outputs(classifier)
 
     def matched(images: ImageSet) -> ImageSet:
-        return match_labels(require_labels(images), classifier.labels, outputs)
+        return match_labels(require_labels(images), classifier.classes, outputs)
 
     if isinstance(source, ImageSet):
         return generate(matched(source), classifier.preprocessing, suite=suite, seed=seed)

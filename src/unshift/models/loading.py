@@ -12,7 +12,8 @@ from unshift.data.preprocessing import Preprocessing
 from unshift.errors import UnshiftError, first_line, unknown_name
 from unshift.files import PathLike
 from unshift.models.architectures import BUILT_IN, Built, built_in, from_factory, from_torchvision
-from unshift.models.classifier import Classifier, logits_of
+from unshift.models.model import Model
+from unshift.models.task import scores_of
 from unshift.models.weights import PICKLE_SUFFIXES, Weights, load_into, read_weights
 from unshift.modules import placement
 
@@ -25,7 +26,7 @@ def load_classifier(
     std: Sequence[float] | None = None,
     size: tuple[int, int] | None = None,
     recorded: Preprocessing | None = None,
-) -> Classifier:
+) -> Model:
     """A classifier on the CPU, in eval mode, whose `name` is that of its architecture.
 
     `name` is a Hugging Face id or folder, `torchvision:NAME`, `module:factory`, `lenet`, `resnet20`, or a weights file
@@ -48,24 +49,24 @@ def load_classifier(
         )
     preprocessing = _overridden(_preferred(own, recorded), mean, std, size, name, model)
 
-    outputs = count_outputs(Classifier(name, model, preprocessing))
+    outputs = count_outputs(Model(name, model, preprocessing))
     labels = record.labels if record else built.labels
-    return Classifier(name, model, preprocessing, labels if labels and len(labels) == outputs else None)
+    return Model(name, model, preprocessing, labels if labels and len(labels) == outputs else None)
 
 
-def count_outputs(classifier: Classifier) -> int:
+def count_outputs(classifier: Model) -> int:
     """The number of classes, found by running a model in eval mode on one blank image."""
     shape = (classifier.preprocessing.channels, *classifier.preprocessing.size)
-    device, dtype = placement(classifier.model)
+    device, dtype = placement(classifier.module)
     try:
         with torch.no_grad():
-            output = classifier.model(torch.zeros(1, *shape, device=device, dtype=dtype))
+            output = classifier.module(torch.zeros(1, *shape, device=device, dtype=dtype))
     except Exception as error:  # the user's own model
         raise UnshiftError(
             f"{classifier.name} cannot take an image of shape {shape}; check --size and --mean, and that any "
             f"calibration is for this model ({first_line(error)})."
         ) from error
-    logits = logits_of(output)
+    logits = scores_of(output)
     if logits.ndim != 2:
         raise UnshiftError(f"{classifier.name} returns shape {tuple(logits.shape)}, not one row of scores an image.")
     if not logits.isfinite().all():

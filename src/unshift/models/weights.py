@@ -12,7 +12,7 @@ from torch.nn.modules.utils import consume_prefix_in_state_dict_if_present
 from unshift.data.preprocessing import Preprocessing
 from unshift.errors import UnshiftError
 from unshift.files import PathLike
-from unshift.models.classifier import Classifier
+from unshift.models.model import Model
 from unshift.tensorfile import FileFormat, read_tensors
 
 WEIGHTS = FileFormat("weights", version=1, max_bytes=8 * 2**30)
@@ -37,22 +37,22 @@ class Weights:
         return record | {"tensors": len(self.state), "values": sum(tensor.numel() for tensor in self.state.values())}
 
 
-def save_classifier(classifier: Classifier, path: PathLike) -> None:
+def save_classifier(classifier: Model, path: PathLike) -> None:
     """Write a file that `--model` takes alone. `classifier.name` must name the architecture."""
-    labels = None if classifier.labels is None else list(classifier.labels)
+    labels = None if classifier.classes is None else list(classifier.classes)
     record = WeightsRecord(architecture=classifier.name, preprocessing=classifier.preprocessing, labels=labels)
-    WEIGHTS.write(path, classifier.model.state_dict(), record.model_dump(mode="json"))
+    WEIGHTS.write(path, classifier.module.state_dict(), record.model_dump(mode="json"))
 
 
 def read_weights(path: PathLike) -> Weights:
     path = Path(path)
     refuse_pickle(path)
     state, metadata = read_tensors(path, kind=WEIGHTS.kind, max_bytes=WEIGHTS.max_bytes)
-    consume_prefix_in_state_dict_if_present(state, "module.")  # left by DataParallel
     if not metadata.get("format", "").startswith("unshift-"):
+        consume_prefix_in_state_dict_if_present(state, "module.")  # left by DataParallel
         return Weights(path, state, None)
     try:
-        return Weights(path, state, WeightsRecord.model_validate(WEIGHTS.record(path, metadata)))
+        return Weights(path, state, WeightsRecord.model_validate(WEIGHTS.record(path, state, metadata)))
     except ValidationError as error:
         raise WEIGHTS.damaged(path, "its description of the model is not valid") from error
 

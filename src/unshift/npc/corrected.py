@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from unshift.errors import UnshiftError, unknown_name
+from unshift.models.model import module_of
 from unshift.modules import require_eager
 from unshift.npc.calibration import Calibration
 from unshift.npc.fingerprint import require_match
@@ -18,7 +19,7 @@ from unshift.sites import Activation, Interceptor, Visitor, is_function_call
 class CorrectedModel(nn.Module):
     def __init__(self, model: nn.Module, calibration: Calibration, corrected: Collection[str]) -> None:
         super().__init__()
-        self._interceptor = Interceptor(model, corrected)
+        self._interceptor = Interceptor(module_of(model), corrected)
         self._known = frozenset([*calibration.sites, *calibration.origin.other_calls])
         self._shapes = {
             name: (site.layout, len(site.channel)) for name, site in calibration.targets.items() if name in corrected
@@ -57,6 +58,7 @@ class CorrectedModel(nn.Module):
 def for_model(model: nn.Module, calibration: Calibration) -> Calibration:
     """The calibration as this model needs it. One that was made for other weights is refused."""
     require_eager(model)
+    model = module_of(model)
     if not isinstance(calibration, Calibration):
         raise UnshiftError(f"Expected a Calibration, not {type(calibration).__name__}; Calibration.load reads a file.")
     calibration = named_as_in(model, calibration)

@@ -25,7 +25,8 @@ class NPC(CorrectedModel):
     """The model with its activations corrected. It is called as the model is, and treats each image alone.
 
     By default the strengths are the calibration's. `strength` is instead the paper's method with one strength,
-    lambda1 * (1 - lambda2), at every site; 0 is the plain model. `sites` names the only sites to correct.
+    lambda1 * (1 - lambda2), at every site; 0 is the plain model. `sites` names the only sites to correct, and
+    `share` scales the whole correction, from 0 to 1.
     """
 
     def __init__(
@@ -35,7 +36,10 @@ class NPC(CorrectedModel):
         *,
         strength: float | None = None,
         sites: Iterable[str] | None = None,
+        share: float = 1.0,
     ) -> None:
+        if not 0 <= share <= 1:
+            raise UnshiftError(f"The share of the correction must be from 0 to 1, not {share}.")
         calibration = for_model(model, calibration)
         names = chosen_sites(calibration, sites)
         if strength is None:
@@ -44,6 +48,7 @@ class NPC(CorrectedModel):
             mixes = {name: uniform_mix(calibration.targets[name].channel, strength) for name in names if strength}
         else:
             raise UnshiftError(f"The strength must be a finite number, not {strength}.")
+        mixes = {name: share * mix for name, mix in mixes.items() if share}
         super().__init__(model, calibration, mixes)
 
         #: The shift score that 5% of clean images exceed, or None if calibration saw too few images to tell.
@@ -53,7 +58,9 @@ class NPC(CorrectedModel):
         self._bands = BandTransform(channels, bands.pedestal, bands.floor) if bands and INPUT in mixes else None
         self._gate = _GatedMixes(calibration.gate, mixes) if calibration.gate and mixes and strength is None else None
         self._names = list(mixes)
-        self._sites = nn.ModuleList(_Site(calibration, name, mix, strength or 0.0) for name, mix in mixes.items())
+        self._sites = nn.ModuleList(
+            _Site(calibration, name, mix, share * (strength or 0)) for name, mix in mixes.items()
+        )
         for part in self.children():
             if part is not self._interceptor:
                 part.to(placement(model)[0])

@@ -14,8 +14,8 @@ from unshift.data.loading import OnSkip, load_pixels
 from unshift.data.preprocessing import Preprocessing
 from unshift.errors import UnshiftError, unknown_name
 from unshift.files import PathLike
-from unshift.models.classifier import Classifier
 from unshift.models.lenet import LeNet
+from unshift.models.model import Model
 from unshift.models.resnet20 import ResNet20
 from unshift.training.augmentation import crop_and_flip
 from unshift.training.loop import Epoch, fit
@@ -32,7 +32,7 @@ _NORMS = {"resnet20": ("batch", "group"), "lenet": ("none", "batch")}  # the def
 
 @dataclass(frozen=True)
 class Trained:
-    classifier: Classifier
+    classifier: Model
     recipe: Recipe
     images: int
     history: list[Epoch]
@@ -80,7 +80,7 @@ def train_classifier(
         resume=resume,
         progress=progress,
     )
-    return Trained(Classifier(architecture, model, preprocessing, classes), recipe, len(inputs), history)
+    return Trained(Model(architecture, model, preprocessing, classes), recipe, len(inputs), history)
 
 
 def _checked_norm(architecture: str, norm: str | None) -> str:

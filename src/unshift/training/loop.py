@@ -11,7 +11,7 @@ from torch.nn.functional import cross_entropy
 
 from unshift.errors import UnshiftError
 from unshift.files import PathLike
-from unshift.models.classifier import logits_of
+from unshift.models.task import scores_of
 from unshift.modules import placement
 from unshift.progress import progress_bar
 from unshift.training.recipe import Recipe
@@ -80,7 +80,7 @@ def fit(
 
 def _step(model: nn.Module, optimizer: torch.optim.Optimizer, inputs: Tensor, labels: Tensor) -> Tensor:
     """One update. Returns the batch's summed loss and its right answers, on the device so that nothing waits."""
-    logits = logits_of(model(inputs))
+    logits = scores_of(model(inputs))
     loss = cross_entropy(logits, labels)
     optimizer.zero_grad()
     loss.backward()

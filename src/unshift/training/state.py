@@ -15,7 +15,7 @@ from unshift.errors import UnshiftError, first_line
 from unshift.files import PathLike, check_writable
 from unshift.tensorfile import FileFormat
 
-STATE_FILE = FileFormat("run-state", version=1, max_bytes=8 * 2**30)
+STATE_FILE = FileFormat("run-state", version=2, max_bytes=8 * 2**30)
 SECONDS_BETWEEN_SAVES = 10.0
 
 Part = nn.Module | Optimizer | torch.Generator | Tensor
@@ -51,10 +51,13 @@ class RunState:
         """Load the parts in place and return the notes, or None if there is nothing to resume."""
         if self.path is None or not self.path.exists():
             return None
-        tensors, record = STATE_FILE.read(self.path)
+        try:
+            tensors, record = STATE_FILE.read(self.path)
+        except UnshiftError as error:
+            raise UnshiftError(f"{first_line(error)}; delete it to start the run again.") from error
         settings, notes = record.get("settings"), record.get("notes")
         if not isinstance(settings, dict) or not isinstance(notes, dict):
-            raise STATE_FILE.damaged(self.path, "it lacks its settings")
+            raise STATE_FILE.damaged(self.path, "it lacks its settings; delete it to start the run again")
         if changed := [key for key in settings | self._settings if settings.get(key) != self._settings.get(key)]:
             raise UnshiftError(
                 f"{self.path} holds an unfinished run that differs in {', '.join(changed)}: "
@@ -65,7 +68,8 @@ class RunState:
                 prefix = f"{name}/"
                 _load(part, {key.removeprefix(prefix): tensors[key] for key in tensors if key.startswith(prefix)})
         except (KeyError, IndexError, RuntimeError, ValueError) as error:
-            raise STATE_FILE.damaged(self.path, f"its tensors do not fit the run ({first_line(error)})") from error
+            cause = f"its tensors do not fit the run ({first_line(error)}); delete it to start again"
+            raise STATE_FILE.damaged(self.path, cause) from error
         return notes
 
     def discard(self) -> None:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from unshift.kernels import integrate
-from unshift.models.classifier import logits_of
+from unshift.models.task import scores_of
 from unshift.modules import placement
 from unshift.npc.bands import INPUT, Bands, BandTransform
 from unshift.npc.calibration import Calibration
@@ -113,7 +113,7 @@ class Student(CorrectedModel):
             images = self.bands(images, lambda sizes: self._move(INPUT, sizes, mixes).relu())
         with self.precision():
             output = self._run(partial(self._correct, mixes), images.to(self.dtype).clone())
-        return logits_of(output).flatten(1).float()
+        return scores_of(output).flatten(1).float()
 
     def fitted(self) -> Calibration:
         experts = dict(zip(self.tables, self.experts().detach().cpu().split(self.widths, 1), strict=True))

@@ -1,0 +1,103 @@
+"""What a model's output means. Every softmax, argmax and loss on an output is here."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, kl_div
+
+from unshift.errors import UnshiftError, unknown_name
+from unshift.modules import placement
+
+KINDS = ("multiclass", "binary", "multilabel")
+
+_LEAST_PROBABILITY = 1e-30
+
+
+class Task(str):
+    """The kind of task, which is also its value as a string. `activated` if the model ends in its softmax or sigmoid.
+
+    `logits` brings any output to one score a class, so a binary model has two. The other methods take those.
+    """
+
+    activated: bool
+
+    def __new__(cls, kind: str = "multiclass", activated: bool = False) -> Self:
+        if kind not in KINDS:
+            raise unknown_name("task", kind, KINDS)
+        task = super().__new__(cls, kind)
+        task.activated = activated
+        return task
+
+    def logits(self, output: Any) -> Tensor:
+        """(images, classes) float32 logits, from whatever the model returns."""
+        scores = scores_of(output).float()
+        if self.activated:
+            log = scores.clamp(min=_LEAST_PROBABILITY).log()
+            scores = log if self == "multiclass" else log - (1 - scores).clamp(min=_LEAST_PROBABILITY).log()
+        if self == "binary":
+            return _no_and_yes(scores.reshape(-1))
+        return scores
+
+    def choices(self, logits: Tensor) -> Tensor:
+        """Logits as (images, questions, answers): one choice among the classes, or a yes or no for each label."""
+        return _no_and_yes(logits) if self == "multilabel" else logits[:, None]
+
+    def probabilities(self, logits: Tensor) -> Tensor:
+        return logits.sigmoid() if self == "multilabel" else logits.softmax(1)
+
+    def decide(self, logits: Tensor) -> Tensor:
+        """Each image's class index; or, with several labels an image, a row of booleans."""
+        return logits > 0 if self == "multilabel" else logits.argmax(1)
+
+    def confidence(self, logits: Tensor) -> Tensor:
+        """The probability of each image's answer; with several labels, that of the least certain one."""
+        return self.choices(logits).softmax(2).amax(2).amin(1)
+
+    def entropy(self, logits: Tensor) -> Tensor:
+        choices = self.choices(logits)
+        return -(choices.softmax(2) * choices.log_softmax(2)).sum(2).mean(1)
+
+    def loss(self, logits: Tensor, labels: Tensor, *, label_smoothing: float = 0.0) -> Tensor:
+        """The mean cross-entropy. `labels` are as `decide` gives them, or probabilities."""
+        if self == "multilabel":
+            return binary_cross_entropy_with_logits(logits, labels * (1 - label_smoothing) + label_smoothing / 2)
+        return cross_entropy(logits, labels, label_smoothing=label_smoothing)
+
+    def divergence(self, logits: Tensor, teacher_logits: Tensor) -> Tensor:
+        """The mean Kullback-Leibler divergence from a teacher's probabilities."""
+        own, wanted = (self.choices(each).flatten(0, 1) for each in (logits, teacher_logits))
+        return kl_div(own.log_softmax(1), wanted.softmax(1), reduction="batchmean")
+
+    def centred(self, logits: Tensor) -> Tensor:
+        """The logits without the constant that a softmax ignores."""
+        return logits if self == "multilabel" else logits - logits.mean(1, keepdim=True)
+
+
+def scores_of(output: Any) -> Tensor:
+    """The class scores in whatever a model returns: a tensor, a transformers object, a dict or a tuple."""
+    if isinstance(output, Tensor):
+        return output
+    if isinstance(logits := getattr(output, "logits", None), Tensor):
+        return logits
+    if isinstance(output, Mapping) and output:
+        return scores_of(output.get("logits", next(iter(output.values()))))
+    if isinstance(output, tuple | list) and output:
+        return scores_of(output[0])
+    raise UnshiftError(f"The model returns a {type(output).__name__} without logits; is it an image classifier?")
+
+
+@torch.no_grad()
+def detect_task(module: nn.Module, images: Tensor, kind: str | None = None) -> Task:
+    """The task of a module in eval mode, from its output for a batch. Only the caller can know "multilabel"."""
+    scores = scores_of(module(images.to(*placement(module), copy=True))).float()
+    if scores.ndim != 2:
+        raise UnshiftError(f"The model returns shape {tuple(scores.shape)}, not one row of scores an image.")
+    kind = kind or ("binary" if scores.shape[1] == 1 else "multiclass")
+    sums_to_one = bool((scores >= 0).all() and ((scores.sum(1) - 1).abs() < 1e-2).all())
+    return Task(kind, activated=kind == "multiclass" and sums_to_one)
+
+
+def _no_and_yes(logits: Tensor) -> Tensor:
+    return torch.stack([-logits, logits], dim=-1) / 2
