@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from typing import Literal
 
     from unshift.data.imageset import ImageSet
+    from unshift.data.sources import LabelTable
     from unshift.models.model import Model
     from unshift.npc import Calibration
 
@@ -23,6 +24,51 @@ def protect_inputs(output: Path, *inputs: Path | str | None) -> None:
     """Refuse an output that would replace a file that the command reads, such as the model's weights."""
     if output.exists() and any(given and os.path.isfile(given) and output.samefile(given) for given in inputs):
         raise UnshiftError(f"The output {output} would replace a file that this command reads; choose another name.")
+
+
+def open_model(
+    model: str,
+    *,
+    weights: Path | None = None,
+    classes: str | None = None,
+    task: str | None = None,
+    size: str | None = None,
+    mean: str | None = None,
+    std: str | None = None,
+    pixel_max: float | None = None,
+    calibration: Path | str | None = None,
+    device: str = "cpu",
+) -> "Model":
+    """`load`, from the text of the shared flags."""
+    means, stds, sides = _numbers("--mean", mean), _numbers("--std", std), _sides(size)
+
+    from unshift.loading import load
+
+    with redirect_stdout(sys.stderr):  # torchvision's downloads and users' factories print
+        return load(
+            model,
+            weights=weights,
+            classes=classes,
+            task=task,
+            size=sides,
+            mean=means,
+            std=stds,
+            pixel_max=pixel_max,
+            calibration=None if calibration is None or str(calibration) == "none" else str(calibration),
+            device=device,
+        )
+
+
+def label_table(path: Path | None, file_column: str | None, label_column: str | None) -> "LabelTable | None":
+    """The `labels` of a verb, from --labels, --file-column and --label-column."""
+    if path is None:
+        if file_column or label_column:
+            raise UnshiftError("--file-column and --label-column name columns of a label table, and none was given.")
+        return None
+
+    from unshift.data.sources import LabelTable
+
+    return LabelTable(path, file_column, label_column)
 
 
 def open_classifier(

@@ -14,7 +14,26 @@ Model = Annotated[
         "or a weights file that unshift wrote.",
     ),
 ]
-Weights = Annotated[Path | None, Option("--weights", metavar="FILE", help="Safetensors weights for the model.")]
+Weights = Annotated[
+    Path | None,
+    Option("--weights", metavar="FILE", help="Your weights for the model: safetensors, or a PyTorch checkpoint."),
+]
+Classes = Annotated[
+    str | None,
+    Option(
+        "--classes",
+        metavar="NAMES",
+        help="The model's classes in order: names with commas between, a file, or the folder it was trained on.",
+    ),
+]
+Task = Annotated[
+    str | None,
+    Option("--task", metavar="KIND", help="multiclass, binary or multilabel. Default: what the model shows."),
+]
+PixelMax = Annotated[
+    float | None,
+    Option("--pixel-max", metavar="X", help="The value of white in deep images that declare none; 4095 for 12 bits."),
+]
 Mean = Annotated[
     str | None,
     Option("--mean", metavar="R,G,B", help="What the model subtracts from 0..1 pixels. Default: its own."),
@@ -25,7 +44,11 @@ Size = Annotated[
 ]
 CalibrationFile = Annotated[
     Path | None,
-    Option("--calibration", metavar="FILE", help="A file from `unshift calibrate`. Default: the model's ready one."),
+    Option(
+        "--calibration",
+        metavar="FILE",
+        help="A file from `unshift calibrate`, ready, or none. Default: the ready one, if one ships for the model.",
+    ),
 ]
 Strength = Annotated[
     float | None,
@@ -35,6 +58,13 @@ Output = Annotated[Path, Option("--output", "-o", metavar="PATH", help="Where to
 Labels = Annotated[
     Path | None,
     Option("--labels", metavar="CSV", help="A table with the columns file and label. Default: class subfolders."),
+]
+FileColumn = Annotated[
+    str | None,
+    Option("--file-column", metavar="NAME", help="The label table's column of files. Default: found by its values."),
+]
+LabelColumn = Annotated[
+    str | None, Option("--label-column", metavar="NAME", help="The label table's column of classes.")
 ]
 Device = Annotated[
     str, Option("--device", metavar="NAME", help="cpu, cuda, cuda:N or mps; auto takes a CUDA GPU if there is one.")

@@ -1,5 +1,6 @@
 """From what `--model` and `--weights` say to a classifier that is known to run."""
 
+import copy
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,7 +20,7 @@ from unshift.modules import placement
 
 
 def load_classifier(
-    name: str,
+    name: PathLike | nn.Module,
     weights: PathLike | None = None,
     *,
     mean: Sequence[float] | None = None,
@@ -32,9 +33,12 @@ def load_classifier(
     `name` is a Hugging Face id or folder, `torchvision:NAME`, `module:factory`, `lenet`, `resnet20`, or a weights file
     that unshift wrote. Preprocessing comes from `mean`, `std` and `size`, else from `recorded`, else from the model.
     """
-    name, stored = _architecture_and_weights(name, weights)
-    with torch.random.fork_rng(devices=[]):
-        built = _build(name, stored)
+    if isinstance(name, nn.Module):
+        built, name, stored = Built(copy.deepcopy(name)), type(name).__name__, weights and read_weights(weights)
+    else:
+        name, stored = _architecture_and_weights(str(name), weights)
+        with torch.random.fork_rng(devices=[]):
+            built = _build(name, stored)
     if stored is not None:
         load_into(built.model, stored, name)
     model = built.model.eval()

@@ -3,9 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+from PIL import Image
 from torch import Tensor, nn
 
+from unshift.data.images import read_image
 from unshift.data.preprocessing import Preprocessing
+from unshift.files import PathLike
 from unshift.models.task import Task, detect_task
 from unshift.modules import placement, shadow
 
@@ -36,6 +40,18 @@ class Model(nn.Module):
     def plain(self) -> "Model":
         """The model without its correction, if it has one."""
         return self
+
+    def preprocess(self, images: Sequence[Image.Image | PathLike]) -> Tensor:
+        """A list of PIL images or paths as the batch that the model takes, on its device."""
+        pixels = [np.array(one.convert("RGB")) if isinstance(one, Image.Image) else read_image(one) for one in images]
+        batch = self.preprocessing.normalise(np.stack([self.preprocessing.fit(one) for one in pixels]))
+        return batch.to(*placement(self.module))
+
+    def save(self, path: PathLike) -> None:
+        """Write the plain model as one safetensors file, with its preprocessing, class names and task."""
+        from unshift.models.weights import save_classifier
+
+        save_classifier(self.plain, path)
 
     def logits(self, inputs: Tensor) -> Tensor:
         """(images, classes) logits for a batch from any device, which is left as it is."""
