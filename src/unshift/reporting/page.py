@@ -5,14 +5,15 @@ from typing import Any
 
 import jinja2
 
-from unshift.files import PathLike, atomic_output
+from unshift.files import OutputKind, PathLike, atomic_output
 from unshift.reporting.figures import embed
 
 
-def write_page(path: PathLike, template: Path, **context: Any) -> None:
+def write_page(path: PathLike, template: Path, kind: OutputKind | None = None, /, **context: Any) -> None:
     """Render `template` with every value escaped, and write it whole or not at all.
 
-    The template extends "base.html", fills its blocks `title` and `content`, and may import "parts.html".
+    The template extends "base.html", fills its blocks `title` and `content`, and may import "parts.html". Its title
+    starts with the word by which `kind` knows its pages.
     """
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader([template.parent, Path(__file__).parent]),
@@ -23,5 +24,5 @@ def write_page(path: PathLike, template: Path, **context: Any) -> None:
     )
     environment.filters["embed"] = embed
     page = environment.get_template(template.name).render(context)
-    with atomic_output(path) as partial:
+    with atomic_output(path, kind) as partial:
         partial.write_text(page, encoding="utf-8", errors="replace")
