@@ -49,7 +49,7 @@ def test_refusals_name_the_file_and_the_cause(content, cause, tmp_path):
 @pytest.mark.parametrize("pixels", [np.full((4, 4), 70_000, np.int32), np.full((4, 4), np.nan, np.float32)])
 def test_pixels_of_unknown_range_are_not_guessed_at(pixels, tmp_path):
     Image.fromarray(pixels).save(tmp_path / "depth.tif")
-    with pytest.raises(UnshiftError, match="no known range"):
+    with pytest.raises(UnshiftError, match=r"declare no range|NaN"):
         read_image(tmp_path / "depth.tif")
 
 

@@ -1,64 +1,132 @@
-"""One image file, decoded to the picture that a person sees."""
+"""One image, decoded to the picture that a person sees."""
 
+import os
+from dataclasses import replace
 from io import BytesIO
 from pathlib import Path
+from typing import IO
 
 import numpy as np
-from PIL import Image, ImageCms, ImageOps
+from PIL import Image, ImageCms
 
-from unshift.data.preprocessing import Pixels
-from unshift.errors import UnshiftError, first_line
+from unshift.data import tiff
+from unshift.data.deep_formats import Samples, read_deep
+from unshift.data.image_limits import TOO_LARGE, check_single, check_size
+from unshift.data.orientation import orientation_of, upright
+from unshift.data.pixels import Bytes, Decoded, DeepImage, to_bytes
+from unshift.errors import UnshiftError, first_line, import_extra
 from unshift.files import PathLike
 
-MAX_PIXELS = 120_000_000
-MAX_ASPECT_RATIO = 250  # scaling the short side of a thinner strip up to a model's size would exhaust memory
+ImageSource = PathLike | Image.Image
+
+_READABLE = ".jpg .jpeg .jpe .jfif .mpo .png .webp .tif .tiff .bmp .gif .ppm .pgm .pbm .pnm .jp2 .avif .heic .heif .hif"
+# Listed so that they are reported as skipped, and not passed over in silence.
+_UNREADABLE = ".jxl .dng .cr2 .cr3 .nef .arw"
+SUFFIXES = tuple(f"{_READABLE} {_UNREADABLE}".split())
 
 # Named, because Pillow would otherwise also run PostScript that is saved under an image's suffix.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVIF")
+_HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"mif1", b"msf1")
 
 
-def read_image(path: PathLike) -> Pixels:
-    """The file as upright (height, width, 3) RGB, whatever its suffix says. Transparency is shown over white."""
+def has_image_suffix(name: str) -> bool:
+    return name.lower().endswith(SUFFIXES)
+
+
+def read_image(source: ImageSource, pixel_max: float | None = None) -> Bytes:
+    """One image on its own, as upright u8 RGB of (height, width, 3)."""
+    pixels = to_bytes(decode(source, Path(path_of(source) or "the image").name), pixel_max)
+    return pixels.repeat(3 // pixels.shape[2], axis=2)
+
+
+def decode(source: ImageSource, name: str) -> Decoded:
+    """The upright picture, grey or RGB, whatever its suffix says. Transparency is shown over white.
+
+    Errors call the image `name`, as they end up in reports.
+    """
     try:
-        return _decode(Path(path))
+        image = _from_pillow(source) if isinstance(source, Image.Image) else _from_path(Path(source))
+        if not isinstance(image, DeepImage):
+            return image
+        image.check()
+        return image.scaled() if image.declared_max else replace(image, name=name)
     except Image.DecompressionBombError as error:
-        raise UnshiftError(f"Cannot read {path}: it is past the limit of {MAX_PIXELS:,} pixels.") from error
+        raise UnshiftError(f"Cannot read {name}: {TOO_LARGE}.") from error
     except Image.UnidentifiedImageError as error:
-        raise UnshiftError(f"Cannot read {path}: it is not an image in {', '.join(_FORMATS)} format.") from error
-    except Exception as error:  # Pillow's decoders report damage with many types of error
-        raise UnshiftError(f"Cannot read {path}: {getattr(error, 'strerror', None) or first_line(error)}.") from error
+        raise UnshiftError(f"Cannot read {name}: it is not an image in {', '.join(_FORMATS)} format.") from error
+    except Exception as error:  # decoders report damage with many types of error
+        raise UnshiftError(f"Cannot read {name}: {getattr(error, 'strerror', None) or first_line(error)}.") from error
 
 
-def _decode(path: Path) -> Pixels:
+def path_of(source: ImageSource) -> str | None:
+    path = getattr(source, "filename", None) if isinstance(source, Image.Image) else source
+    return os.fsdecode(path) if path else None
+
+
+def _from_path(path: Path) -> Decoded:
     if not path.is_file():
         raise ValueError("it is missing, or not a regular file")
-    with Image.open(path, formats=_FORMATS) as image:
-        width, height = image.size
-        if width * height > MAX_PIXELS:
-            raise Image.DecompressionBombError
-        if max(width, height) > MAX_ASPECT_RATIO * min(width, height):
-            raise ValueError(f"its shape, {width}x{height}, is past the limit of {MAX_ASPECT_RATIO} to 1")
-        ImageOps.exif_transpose(image, in_place=True)
-        return np.array(_as_rgb(_as_8_bit(image)))
+    if path.suffix.lower() in _UNREADABLE.split():  # raw files open as TIFF, and would give their thumbnail
+        raise ValueError(f"{path.suffix} files are not read; convert it to JPEG, PNG or TIFF")
+    with path.open("rb") as file:
+        return _from_file(file)
 
 
-def _as_8_bit(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips deep pixels at 255, which turns the picture white."""
-    if not image.mode.startswith(("I", "F")):
-        return image
-    values = np.asarray(image)
-    if image.mode.startswith("I;16") or (image.mode == "I" and image.format == "PPM"):
-        return Image.fromarray((values >> 8).astype(np.uint8))
-    if image.mode == "F" and values.min() >= 0 and values.max() <= 1:
-        return Image.fromarray(np.rint(values * 255).astype(np.uint8))
-    raise ValueError("its pixels have no known range; save it with 8 or 16 bits, or as floats in 0..1")
+def _from_file(file: IO[bytes]) -> Decoded:
+    start, page, formats = file.read(32), 0, list(_FORMATS)
+    file.seek(0)
+    if start.startswith(tiff.SIGNATURES):
+        if isinstance(found := tiff.read_tiff(file), DeepImage):
+            return found
+        page = found
+    elif start[4:8] == b"ftyp" and start[8:12] in _HEIC_BRANDS and b"avif" not in start:
+        import_extra("pillow_heif", "heic").register_heif_opener()
+        formats = ["HEIF"]
+    with Image.open(file, formats=formats) as image:
+        check_size(*image.size)
+        if image.format == "TIFF":
+            image.seek(page)
+        elif image.format != "MPO":  # a phone's JPEG, whose further frames are previews and depth maps
+            check_single(getattr(image, "n_frames", 1), "frames")
+        samples = read_deep(file, image.format)
+        return _converted(image) if samples is None else _deep(samples, orientation_of(image))
 
 
-def _as_rgb(image: Image.Image) -> Image.Image:
+def _from_pillow(image: Image.Image) -> Decoded:
+    """Pillow drops the depth and the declared range of some files, so an image that is unchanged is read again."""
+    path, unloaded = path_of(image), bool(getattr(image, "tile", None))
+    if image.format in ("TIFF", "PNG", "PPM", "JPEG2000") and image.tell() == 0:
+        if path and os.path.isfile(path) and (unloaded or _is_unchanged(image, path)):
+            return _from_path(Path(path))
+        if unloaded and isinstance(stream := getattr(image, "fp", None), BytesIO):
+            return _from_file(BytesIO(stream.getvalue()))
+    elif path and unloaded and image.tell() == 0 and os.path.isfile(path):  # its file may have been closed
+        return _from_path(Path(path))
+    check_size(*image.size)
+    return _converted(image)
+
+
+def _is_unchanged(image: Image.Image, path: str) -> bool:
+    with Image.open(path, formats=_FORMATS) as stored:
+        return (stored.mode, stored.tobytes(), stored.size) == (image.mode, image.tobytes(), image.size)
+
+
+def _converted(image: Image.Image) -> Decoded:
+    image.load()
+    orientation = orientation_of(image)
+    if image.mode.startswith(("I", "F")):
+        return _deep(Samples(np.asarray(image)), orientation)
+    mode = "L" if image.mode != "P" and Image.getmodebase(image.mode) == "L" else "RGB"
     if image.has_transparency_data:
-        return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
-    if image.mode == "CMYK" and (inks := image.info.get("icc_profile")):
-        return (
-            ImageCms.profileToProfile(image, BytesIO(inks), ImageCms.createProfile("sRGB"), outputMode="RGB") or image
-        )
-    return image if image.mode == "RGB" else image.convert("RGB")
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    elif image.mode == "CMYK" and (inks := image.info.get("icc_profile")):
+        screen = ImageCms.createProfile("sRGB")
+        image = ImageCms.profileToProfile(image, BytesIO(inks), screen, outputMode="RGB") or image
+    return upright(np.atleast_3d(np.array(image if image.mode == mode else image.convert(mode))), orientation)
+
+
+def _deep(samples: Samples, orientation: int) -> DeepImage:
+    values = upright(np.atleast_3d(samples.values), orientation)
+    colours = 1 if values.shape[2] < 3 else 3
+    alpha = values[..., colours : colours + 1] if values.shape[2] > colours else None
+    return DeepImage(values[..., :colours], alpha, declared_max=samples.declared_max, likely_max=samples.likely_max)

@@ -4,17 +4,20 @@ import re
 import unicodedata
 import warnings
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 from functools import cache
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from unshift.data.class_order import better_order
 from unshift.data.imageset import ImageSet
 from unshift.errors import UnshiftError
 
 _NUMBER = re.compile(r"[0-9]{1,15}([.,][0-9]+)?(e\+0[0-9])?")
+_MOST_CLASSES_SHOWN = 40
 
 _Outputs = dict[str, list[int]]  # the outputs that each class key could mean
 
@@ -29,20 +32,31 @@ def class_key(name: str) -> str:
 
 def with_labels(images: ImageSet, names: Sequence[str]) -> ImageSet:
     """Label the images, given each one's class name. Numbers are ordered by value, and words by alphabet."""
-    keys = {name: class_key(name) for name in dict.fromkeys(names)}
-    spelling = {key: name for name, key in reversed(keys.items())}
-    ordered = sorted(spelling, key=lambda key: (0, int(key), "") if _is_number(key) else (1, 0, key))
-    index = {key: position for position, key in enumerate(ordered)}
-    labels = np.array([index[keys[name]] for name in names], dtype=np.int64)
-    return replace(images, labels=labels, classes=[spelling[key] for key in ordered])
+    classes, index = _classes_of(names)
+    return replace(images, labels=np.array([index[name] for name in names], dtype=np.int64), classes=classes)
+
+
+def with_label_sets(images: ImageSet, sets: Sequence[Sequence[str]], columns: Sequence[str] = ()) -> ImageSet:
+    """Label the images, given all class names of each. A table's `columns`, one for each class, keep their order."""
+    classes, index = _classes_of(name for names in sets for name in names)
+    if columns:
+        classes, index = list(columns), {name: position for position, name in enumerate(columns)}
+    labels = np.zeros((len(sets), len(classes)), dtype=np.int64)
+    for row, names in zip(labels, sets, strict=True):
+        row[[index[name] for name in names]] = 1
+    return replace(images, labels=labels, classes=classes)
 
 
 def match_labels(images: ImageSet, model_labels: Sequence[str] | None, n_outputs: int) -> ImageSet:
-    """The same images, with each label turned into the index of the model's output for that class."""
+    """The same images, with each label turned into the index of the model's output for that class.
+
+    Several labels an image become one 0/1 column for each output.
+    """
     if images.labels is None:
         return images
-    present = np.unique(images.labels)
-    classes = images.classes or [str(label) for label in range(present.max(initial=0) + 1)]
+    present = np.unique(images.labels) if images.labels.ndim == 1 else np.flatnonzero(images.labels.any(axis=0))
+    count = present.max(initial=0) + 1 if images.labels.ndim == 1 else images.labels.shape[1]
+    classes = images.classes or [str(label) for label in range(count)]
     names = [classes[label] for label in present]
 
     # One way of naming must explain every class: a mixture would match some of them by accident.
@@ -51,7 +65,36 @@ def match_labels(images: ImageSet, model_labels: Sequence[str] | None, n_outputs
     if model_labels is None and len(classes) == n_outputs and not any(class_key(name) in naming for name in classes):
         naming = _by_order(images, classes)
     outputs = np.array([_output_of(name, naming, images, model_labels, n_outputs) for name in names], dtype=np.int64)
-    return replace(images, labels=outputs[np.searchsorted(present, images.labels)], classes=model_labels)
+    if images.labels.ndim == 1:
+        labels = outputs[np.searchsorted(present, images.labels)]
+    else:
+        labels = np.zeros((len(images), n_outputs), dtype=np.int64)
+        for label, output in zip(present, outputs, strict=True):
+            labels[:, output] |= images.labels[:, label]
+    assumed = images.assumed_classes
+    if model_labels is None and assumed is None:
+        named = {naming[key][0]: name for name in classes if (key := class_key(name)) in naming}
+        assumed = [named.get(output, str(output)) for output in range(n_outputs)]
+    return replace(images, labels=labels, classes=model_labels, assumed_classes=None if model_labels else assumed)
+
+
+def check_class_order(images: ImageSet, predicted: ArrayLike) -> None:
+    """Refuse labels that fit the predictions of a model without class names far better in another order.
+
+    `images` come from `match_labels`; nothing is checked if the model had names. `predicted` has the form of their
+    labels: an output index an image, negative where there is none, or (images, outputs) of 0 and 1.
+    """
+    if images.labels is None or (assumed := images.assumed_classes) is None:
+        return
+    if (found := better_order(images.labels, np.asarray(predicted, dtype=np.int64), assumed)) is None:
+        return
+    order = [assumed[old] for old in np.argsort(found.outputs)]
+    shown = ",".join(order[:_MOST_CLASSES_SHOWN]) + (",..." if len(order) > _MOST_CLASSES_SHOWN else "")
+    raise UnshiftError(
+        f"The model has no class names, and its answers on {images.name} fit the order {shown} far better than the one "
+        f"assumed ({found.after:.0%} against {found.before:.0%} on the classes that differ); "
+        "give its classes in the order of its outputs with --classes (classes= in Python)."
+    )
 
 
 @cache
@@ -60,6 +103,15 @@ def imagenet_classes() -> dict[str, str]:
     from timm.data import ImageNetInfo  # slow to import, and most labels never need it
 
     return dict(ImageNetInfo().label_descriptions(as_dict=True))
+
+
+def _classes_of(names: Iterable[str]) -> tuple[list[str], dict[str, int]]:
+    """The classes in order, each as it was first spelt, and the class of each spelling."""
+    keys = {name: class_key(name) for name in dict.fromkeys(names)}
+    spelling = {key: name for name, key in reversed(keys.items())}
+    ordered = sorted(spelling, key=lambda key: (0, int(key), "") if _is_number(key) else (1, 0, key))
+    index = {key: position for position, key in enumerate(ordered)}
+    return [spelling[key] for key in ordered], {name: index[key] for name, key in keys.items()}
 
 
 def _namings(model_labels: Sequence[str] | None, n_outputs: int) -> list[_Outputs]:
@@ -76,12 +128,12 @@ def _namings(model_labels: Sequence[str] | None, n_outputs: int) -> list[_Output
 
 
 def _by_order(images: ImageSet, classes: Sequence[str]) -> _Outputs:
-    if images.files is None:  # a data set, whose order is part of its definition
+    if images.files is None or np.ndim(images.labels) == 2:  # a data set's order, or that of a table's columns
         return _index([[name] for name in classes])
     ordered = sorted(classes)
     warnings.warn(
         f"The model has no class names, so its outputs are taken to be the classes of {images.name} in alphabetical "
-        f"order, {ordered[0]!r} first; name the classes by output index if that is wrong.",
+        f"order, {ordered[0]!r} first; give the order with --classes if that is wrong.",
         stacklevel=3,
     )
     return _index([[name] for name in ordered])
@@ -96,7 +148,9 @@ def _output_of(name: str, naming: _Outputs, images: ImageSet, model_labels: Sequ
         raise UnshiftError(f"{subject} could be the model's outputs {outputs}; name the classes by output index.")
     if close := get_close_matches(class_key(name), naming, n=1, cutoff=0.75):
         raise UnshiftError(f"{subject} is not one of the model's {count} classes; the nearest is {close[0]!r}.")
-    known = f"as the model does, such as {model_labels[0]!r}" if model_labels else f"by index, 0 to {count - 1}"
+    known = f"by index, 0 to {count - 1}, or give the model's with --classes"
+    if model_labels:
+        known = f"as the model does, such as {model_labels[0]!r}"
     raise UnshiftError(f"{subject} is not one of the model's {count} classes; name the classes {known}.")
 
 

@@ -12,8 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from unshift.data.imageset import ImageSet
-from unshift.data.preprocessing import Pixels, Preprocessing
+from unshift.data.imageset import ImageSet, Indices
+from unshift.data.pixels import Pixels, UnknownRangeError
+from unshift.data.preprocessing import Preprocessing
 from unshift.errors import UnshiftError
 
 Item = TypeVar("Item")
@@ -50,7 +51,7 @@ def load_pixels(
     workers: int | None = None,
     on_skip: OnSkip | None = None,
 ) -> Iterator[tuple[Pixels, NDArray[np.int64]]]:
-    """As `load_batches`, but (batch, height, width, channels) u8 arrays and their indices."""
+    """As `load_batches`, but (batch, height, width, channels) arrays as `fit` gives them, and their indices."""
 
     def load(index: int) -> Pixels | UnshiftError:
         try:
@@ -64,12 +65,43 @@ def load_pixels(
         for index, result in chunk:
             if not isinstance(result, UnshiftError):
                 kept[index] = result
-            elif on_skip is None:
+            elif on_skip is None or isinstance(result, UnknownRangeError):
                 raise result
             else:
                 on_skip(index, result)
         if kept:
             yield np.stack(list(kept.values())), np.array(list(kept), dtype=np.int64)
+
+
+def require_readable(images: ImageSet, read_indices: Indices) -> None:
+    """Refuse to go on if most of the images could not be read, or all of one class: the rest would mislead."""
+    lost = np.ones(len(images), dtype=bool)
+    lost[np.asarray(read_indices, dtype=np.int64)] = False
+    if len(images) and lost.all():
+        raise UnshiftError(f"None of the images in {images.name} could be read.{_cause(images, lost)}")
+    if 2 * lost.sum() > len(images):
+        raise UnshiftError(
+            f"Most images in {images.name} cannot be read, {lost.sum():,} of {len(images):,}; mend or remove them."
+            f"{_cause(images, lost)}"
+        )
+    if (labels := images.labels) is None:
+        return
+    gone = np.setdiff1d(*(rows if rows.ndim == 1 else rows.nonzero()[1] for rows in (labels, labels[~lost])))
+    if len(gone):
+        names, label = images.classes or images.assumed_classes, gone[0]
+        members = labels == label if labels.ndim == 1 else labels[:, label] > 0
+        raise UnshiftError(
+            f"No image of the class {names[label] if names else str(label)!r} in {images.name} can be read; "
+            f"mend or remove them.{_cause(images, members)}"
+        )
+
+
+def _cause(images: ImageSet, lost: NDArray[np.bool]) -> str:
+    try:
+        images.read(int(lost.argmax()))
+    except UnshiftError as error:
+        return f" {error}"
+    return ""
 
 
 def map_ahead(

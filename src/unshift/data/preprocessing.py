@@ -4,16 +4,19 @@ from typing import Annotated, Literal, Self
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from PIL import Image
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, model_validator
 from torch import Tensor
 from torchvision.transforms import InterpolationMode
 from torchvision.transforms.functional import center_crop, resize
 
-MAX_SIDE = 4096
+from unshift.data.pixels import Decoded, Pixels, to_bytes, to_levels
 
-Pixels = NDArray[np.uint8]
+__all__ = ["MAX_SIDE", "Pixels", "Preprocessing", "to_bytes"]
+
+MAX_SIDE = 4096
+_LUMA = np.array([[0.299], [0.587], [0.114]], dtype=np.float32)  # as in Pillow
+
 Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]
 
 
@@ -27,33 +30,49 @@ class Preprocessing(BaseModel):
     std: tuple[Annotated[FiniteFloat, Field(gt=0)], ...]
     short_side: Side | None = None  # scale the short side to this and crop the centre; None stretches to `size`
     interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos"] = "bilinear"
+    stretch_to: tuple[Side, Side] | None = None  # stretch to this height and width, and crop the centre
+    crop_down: bool = False  # an odd margin is halved downward, as in transformers; torchvision rounds it
+    bgr: bool = False  # the model takes blue first; `mean` and `std` are in its order
+    pixel_max: Annotated[int | FiniteFloat, Field(gt=0)] | None = None  # white, in deep files that declare no range
 
     @model_validator(mode="after")
     def _one_entry_a_channel(self) -> Self:
         if not self.mean or len(self.mean) != len(self.std):
             raise ValueError("mean and std need one entry for each channel")
+        if self.short_side is not None and self.stretch_to is not None:
+            raise ValueError("short_side and stretch_to exclude each other")
         return self
 
     @property
     def channels(self) -> int:
         return len(self.mean)
 
-    def fit(self, pixels: Pixels) -> Pixels:
-        """One (height, width, 1 or 3) image at the model's size and channel count.
+    def fit(self, image: Decoded) -> Pixels:
+        """One (height, width, 1 or 3) image at the model's size and channel count: u8, or floats in 0..255 if deep.
 
         An image that already has that size is not resampled: ImageNet-C files were cropped before they were corrupted.
         """
+        pixels = to_levels(image, self.pixel_max)
         if pixels.shape == (*self.size, self.channels):
             return pixels
-        image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-        image = image.convert("L" if self.channels == 1 else "RGB")
-        if pixels.shape[:2] != self.size:
-            mode = InterpolationMode(self.interpolation)
-            if self.short_side is None:
-                image = resize(image, list(self.size), mode)
-            else:
-                image = center_crop(resize(image, [self.short_side], mode), list(self.size))
-        return np.array(image).reshape(*self.size, self.channels)
+        if pixels.dtype == np.uint8:
+            picture = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+            picture = picture.convert("L" if self.channels == 1 else "RGB")
+            return np.array(self._resized(picture)).reshape(*self.size, self.channels)
+        if pixels.shape[2] > self.channels:
+            pixels = pixels @ _LUMA
+        planes = np.dstack([self._resized(Image.fromarray(plane)) for plane in np.moveaxis(pixels, 2, 0)])
+        return planes.clip(0, 255).repeat(self.channels // planes.shape[2], axis=2)
+
+    def _resized(self, picture: Image.Image) -> Image.Image:
+        if (picture.height, picture.width) == self.size:
+            return picture
+        scale_to = [self.short_side] if self.short_side else list(self.stretch_to or self.size)
+        picture = resize(picture, scale_to, InterpolationMode(self.interpolation))
+        if not self.crop_down:
+            return center_crop(picture, list(self.size))
+        top, left = (picture.height - self.size[0]) // 2, (picture.width - self.size[1]) // 2
+        return picture.crop((left, top, left + self.size[1], top + self.size[0]))
 
     def normalise(self, pixels: Pixels, device: torch.device | None = None) -> Tensor:
         """A (batch, height, width, channels) array as the model's contiguous (batch, channels, height, width) input."""
@@ -63,12 +82,13 @@ class Preprocessing(BaseModel):
             .to(torch.float32, memory_format=torch.contiguous_format)
         )
         mean, std = self._statistics(batch)
-        return batch.div_(255).sub_(mean).div_(std)
+        return (batch.flip(1) if self.bgr else batch).div_(255).sub_(mean).div_(std)
 
     def denormalise(self, batch: Tensor) -> Tensor:
-        """The model's input as pixels in 0..1, in the same layout."""
+        """The model's input as RGB or grey pixels in 0..1, in the same layout."""
         mean, std = self._statistics(batch)
-        return batch * std + mean
+        pixels = batch * std + mean
+        return pixels.flip(-3) if self.bgr else pixels
 
     def _statistics(self, like: Tensor) -> tuple[Tensor, Tensor]:
         return like.new_tensor(self.mean).view(-1, 1, 1), like.new_tensor(self.std).view(-1, 1, 1)

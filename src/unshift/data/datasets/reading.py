@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unshift.data.imageset import ImageSet
-from unshift.data.preprocessing import Pixels
+from unshift.data.pixels import Pixels
 from unshift.errors import UnshiftError, first_line
 
 MAX_ARRAY_BYTES = 512 * 2**20  # for an array that is held in memory; mapped files have no limit

@@ -17,7 +17,7 @@ from unshift.data.datasets.reading import (
     reading,
     unpacked,
 )
-from unshift.data.preprocessing import Pixels
+from unshift.data.pixels import Pixels
 
 MAX_TEXT_BYTES = 64 * 2**20
 

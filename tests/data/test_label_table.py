@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tests.data.pictures import save_pictures
 from unshift import UnshiftError
-from unshift.data import label_csv
+from unshift.data import text
 from unshift.data.folder import open_folder
 
 FILES = ["a/1.png", "a/café.png", "b/3.png"]
@@ -57,18 +57,16 @@ def test_a_table_as_people_save_it_gives_the_clean_result(form, photos, tmp_path
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("", "needs a header"),
-        ("x,y,z\na/1.png,cat,dog\n", "needs a header"),
+        ("", "needs a column that names the images"),
+        ("x,y,z\na/1.png,cat,dog\n", "any of 'y', 'z'.*--label-column"),
         ("file,label\n", "no rows"),
         ("file,label,Label\na/1.png,cat,dog\n", "two columns"),
         (CLEAN + "gone.png,cat\n", "Line 5 .*'gone.png'"),
         (CLEAN + "a/1.png,dog\n", "Line 5 .*'dog'.*'cat'"),
-        ("file,label\na/1.png,\n", "Line 2 .*no label"),
-        ("file,label\na/1.png,#N/A\n", "Line 2 .*no label"),
+        ("file,label\na/1.png,\n", "No image .* has a label"),
+        ("file,label\na/1.png,#N/A\n", "No image .* has a label"),
         ("file,label\na/1.png,tabby, tabby cat\n", "Line 2 .*quotes"),
         ("file,label\ntest/a/1.png,cat\ntrain/b/3.png,dog\n", "Line 3 .*not an image"),
-        (CLEAN.encode("cp1252"), "CSV UTF-8"),
-        (CLEAN.encode("utf-16"), "CSV UTF-8"),
         ('file,label\n"' + "x" * 200_000, "not a CSV"),
     ],
     ids=lambda value: repr(value)[:30],
@@ -90,7 +88,7 @@ def test_images_that_are_not_listed_are_left_out_with_a_warning(photos, tmp_path
 
 def test_a_table_past_the_limit_is_not_read(photos, tmp_path):
     with (tmp_path / "labels.csv").open("wb") as sparse:
-        sparse.truncate(label_csv.MAX_CSV_BYTES + 1)
+        sparse.truncate(text.MAX_TEXT_BYTES + 1)
     with pytest.raises(UnshiftError, match="limit of 256 MiB"):
         open_folder(photos, labels=tmp_path / "labels.csv")
 
