@@ -1,5 +1,7 @@
 import json
 import os
+from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier
 
 import numpy as np
 import pytest
@@ -7,9 +9,9 @@ from PIL import Image
 
 import unshift
 from tests.cli.helpers import refusal, run, succeed
-from tests.data.pictures import picture, save_forms, save_pictures
+from tests.data.pictures import deepened, picture, save_deep, save_forms, save_pictures
 from unshift.corruptions import SUITES, apply, image_rng
-from unshift.data.datasets import open_corrupted
+from unshift.data.datasets import generation, open_corrupted
 
 FOG = ("--corruption", "fog", "--severity", 3)
 
@@ -140,6 +142,9 @@ def test_an_output_that_holds_other_things_or_cannot_be_made_is_refused(photos, 
     before = contents(tmp_path)
     assert "not empty" in refusal("corrupt", photos, "-o", mine)
     assert "inside the folder of images" in refusal("corrupt", photos, "-o", photos / "out")
+    assert "inside the folder of images" in refusal("corrupt", photos, "-o", photos)
+    assert "not empty" in refusal("corrupt", photos / "cat/a.png", "-o", photos / "cat")
+    assert "standard output" in refusal("corrupt", photos, "-o", "-")
     assert "not a folder" in refusal("corrupt", photos, "-o", mine / "fog/3/cat/a.png")
     assert "Cannot write" in refusal("corrupt", photos, "-o", mine / "fog/3/cat/a.png/out")
     assert contents(tmp_path) == before
@@ -151,6 +156,45 @@ def test_a_later_run_adds_corruptions_only_with_the_same_settings(photos, out):
     assert list(open_corrupted(out).parts) == [("snow", 1), ("fog", 3)]
     assert "another --seed" in refusal("corrupt", photos, "-o", out, *FOG, "--seed", 1)
     assert "another list of files" in refusal("corrupt", photos / "cat", "-o", out, *FOG)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_folder_made_from_other_images_of_the_same_names_is_refused(version, photos, out):
+    succeed("corrupt", photos, "-o", out, *FOG)
+    if version == 1:
+        record = json.loads((out / "unshift-corruptions.json").read_text()) | {"format_version": 1}
+        del record["recipe"]["content_sha256"], record["recipe"]["pixel_max"]
+        (out / "unshift-corruptions.json").write_text(json.dumps(record))
+    before = contents(out)
+    picture(9).save(photos / "cat/a.png")
+    assert "from other images" in refusal("corrupt", photos, "-o", out, *FOG)
+    assert contents(out) == before
+    picture(0).save(photos / "cat/a.png")
+    succeed("corrupt", photos, "-o", out, "--corruption", "snow", "--severity", 1)
+    assert len(open_corrupted(out).parts) == 2
+
+
+def test_two_runs_at_once_both_stay_in_the_record(photos, out, monkeypatch):
+    both_writing, write = Barrier(2, timeout=60), generation._write
+    monkeypatch.setattr(generation, "_write", lambda *arguments: (both_writing.wait(), write(*arguments)))
+
+    def add(name):
+        return generation.corrupt_folder(photos, out, names=[name], severities=[1], workers=0)
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(add, ["fog", "snow"]))
+    assert list(open_corrupted(out).parts) == [("snow", 1), ("fog", 1)]
+
+
+@pytest.mark.parametrize("size", [(), ("--size", 16)])
+def test_twelve_bit_copies_give_the_eight_bit_result_once_their_range_is_given(size, tmp_path, out):
+    succeed("corrupt", save_pictures(tmp_path / "plain", ["0.png", "1.png"]), "-o", tmp_path / "plain-c", *FOG, *size)
+    save_pictures(tmp_path / "deep", ["0.png"])  # so that the run has begun when it has to stop
+    save_deep(tmp_path / "deep/1.png", deepened(picture(1)))
+    assert "--pixel-max" in refusal("corrupt", tmp_path / "deep", "-o", out, *FOG, *size)
+    succeed("corrupt", tmp_path / "deep", "-o", out, *FOG, *size, "--pixel-max", 4095)
+    assert contents(out / "fog") == contents(tmp_path / "plain-c/fog")
+    assert "another --pixel-max" in refusal("corrupt", tmp_path / "deep", "-o", out, *FOG, *size, "--pixel-max", 5000)
 
 
 def test_an_interrupted_run_leaves_whole_files_and_is_not_evaluated(photos, out, monkeypatch):

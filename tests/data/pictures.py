@@ -4,7 +4,9 @@ import struct
 import zlib
 
 import cv2
+import imagecodecs
 import numpy as np
+import tifffile
 from PIL import ExifTags, Image
 
 
@@ -20,12 +22,28 @@ def save_pictures(folder, names):
     return folder
 
 
+def deepened(image, white=4095):
+    return np.rint(np.asarray(image, dtype=np.float64) * white / 255).astype(np.uint16)
+
+
+def save_deep(path, values, significant_bits=None):
+    """A 16-bit PNG of these values."""
+    content = imagecodecs.png_encode(np.ascontiguousarray(values, dtype=np.uint16))
+    if significant_bits:
+        content = (
+            content[:33] + chunk(b"sBIT", bytes([significant_bits] * np.atleast_3d(values).shape[2])) + content[33:]
+        )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content)
+    return path
+
+
+def chunk(kind, content):
+    return struct.pack(">I", len(content)) + kind + content + struct.pack(">I", zlib.crc32(kind + content))
+
+
 def png_claiming(width, height):
     """A few bytes whose header claims this size."""
-
-    def chunk(kind, content):
-        return struct.pack(">I", len(content)) + kind + content + struct.pack(">I", zlib.crc32(kind + content))
-
     header = struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0)
     return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(b"\0")) + chunk(b"IEND", b"")
 
@@ -69,6 +87,65 @@ def _transparent_corner(image, path):
     return on_white
 
 
+def _tiff(arrange=np.asarray, mode="RGB", **options):
+    def save(image, path):
+        photometric = "rgb" if mode == "RGB" else "minisblack"
+        tifffile.imwrite(path, arrange(np.asarray(image.convert(mode))), **{"photometric": photometric} | options)
+        return image.convert(mode).convert("RGB")
+
+    return save
+
+
+def _pyramid(image, path):
+    with tifffile.TiffWriter(path) as tiff:
+        tiff.write(np.asarray(image.reduce(8)), subfiletype=1)
+        tiff.write(np.asarray(image), tile=(16, 16))
+        tiff.write(np.asarray(image.reduce(2)))
+    return image
+
+
+def _significant_bits(white):
+    def save(image, path):
+        save_deep(path, deepened(image, white), significant_bits=12)
+        return image
+
+    return save
+
+
+def _twelve_bit_ppm(image, path):
+    path.write_bytes(b"P6\n# 12 bits\n%d %d\n4095\n" % image.size + deepened(image).astype(">u2").tobytes())
+    return image
+
+
+def _twelve_bit_jpeg2000(image, path):
+    path.write_bytes(imagecodecs.jpeg2k_encode(deepened(image), reversible=True, bitspersample=12))
+    return image
+
+
+def _deep_transparent_corner(image, path):
+    on_white = _transparent_corner(image, path)
+    with Image.open(path) as cut_out:
+        save_deep(path, deepened(cut_out, 65535))
+    return on_white
+
+
+def _malformed_exif(entry):
+    def save(image, path):
+        entries = sorted([entry, (ExifTags.Base.Orientation, 3, 1, 6)])
+        tags = b"".join(struct.pack("<HHII", *each) for each in entries)
+        image.transpose(Image.Transpose.ROTATE_90).save(path, exif=b"Exif\0\0II*\0\x08\0\0\0\2\0" + tags + bytes(4))
+        with Image.open(path) as lossy:
+            return lossy.transpose(Image.Transpose.ROTATE_270)
+
+    return save
+
+
+def _phone_jpeg(image, path):
+    image.save(path, "MPO", save_all=True, append_images=[image.reduce(2)])
+    with Image.open(path) as first:
+        return first.convert("RGB")
+
+
 # Each saves the picture under its name, and returns the plain RGB picture that the file shows.
 FORMS = {
     "rotated.jpg": _rotated,
@@ -92,6 +169,26 @@ FORMS = {
     "16-bit.pgm": _deep_grey(np.uint16, 257),
     "16-bit-colour.png": _deep_colour,
     "float.tif": _deep_grey(np.float32, 1 / 255),
+    "16-bit-transparent.png": _deep_transparent_corner,
+    "12-bit-unscaled.png": _significant_bits(4095),
+    "12-bit-scaled.png": _significant_bits(65535),
+    "12-bit.ppm": _twelve_bit_ppm,
+    "12-bit.jp2": _twelve_bit_jpeg2000,
+    "12-in-16.tif": _tiff(deepened, extratags=[(281, "H", 1, 4095)]),
+    "12-bit-packed.tif": _tiff(deepened, "L", bitspersample=12),
+    "12-bit.ome.tif": _tiff(deepened, "L", ome=True, metadata={"SignificantBits": 12}),
+    "planar.tif": _tiff(lambda pixels: deepened(pixels, 65535).transpose(2, 0, 1), planarconfig="separate"),
+    "white-is-zero.tif": _tiff(lambda pixels: deepened(255 - pixels, 65535), "L", photometric="miniswhite"),
+    "turned-grey.tif": _tiff(np.rot90, "L", extratags=[(274, "H", 1, 6)]),
+    "float-rgb.tif": _tiff(lambda pixels: np.float32(pixels / 255)),
+    "lzw.tif": _tiff(lambda pixels: deepened(pixels, 65535), compression="lzw", predictor=True),
+    "big.tif": _tiff(bigtiff=True, compression="zstd"),
+    "pyramid.tif": _pyramid,
+    "fax.tif": _saved("1", compression="group4"),
+    "palette.tif": _saved("P"),
+    "exif-text-out-of-bounds.jpg": _malformed_exif((ExifTags.Base.Make, 2, 100, 60_000)),
+    "exif-wrong-type.jpg": _malformed_exif((ExifTags.Base.XResolution, 2, 2, ord("x"))),
+    "phone.jpg": _phone_jpeg,
 }
 
 

@@ -1,16 +1,18 @@
 import contextlib
 import os
+import sys
 import tempfile
 from io import BytesIO
 from pathlib import Path
 
 import numpy as np
 import pytest
+import tifffile
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import ExifTags, Image, ImageOps
 
-from tests.data.pictures import FORMS, picture, png_claiming
+from tests.data.pictures import FORMS, deepened, picture, png_claiming, save_deep
 from unshift import UnshiftError
 from unshift.data.images import read_image
 
@@ -21,6 +23,84 @@ pytestmark = pytest.mark.filterwarnings("ignore:::PIL")
 def test_every_form_gives_the_plain_picture(name, tmp_path):
     expected = FORMS[name](picture(), tmp_path / name)
     np.testing.assert_array_equal(read_image(tmp_path / name), np.asarray(expected), strict=True)
+
+
+@pytest.mark.parametrize("loaded", [False, True])
+@pytest.mark.parametrize("name", FORMS)
+def test_a_pil_image_gives_what_its_file_gives(name, loaded, tmp_path):
+    expected = FORMS[name](picture(), tmp_path / name)
+    with contextlib.ExitStack() as stack:
+        try:
+            image = stack.enter_context(Image.open(tmp_path / name))
+        except Image.UnidentifiedImageError:
+            assert name in ("float-rgb.tif", "12-bit-packed.tif")  # so no PIL image can stand for these
+            return
+        if loaded:
+            image.load()
+        np.testing.assert_array_equal(read_image(image), expected)
+
+
+def test_a_pil_image_that_was_changed_is_not_read_from_its_file(tmp_path):
+    picture().save(tmp_path / "a.png")
+    with Image.open(tmp_path / "a.png") as image:
+        image.paste("red", (0, 0, 4, 4))
+        assert read_image(image)[0, 0].tolist() == [255, 0, 0]
+
+
+def test_a_deep_upload_keeps_its_depth(tmp_path):
+    content = save_deep(tmp_path / "a.png", deepened(picture())).read_bytes()
+    np.testing.assert_array_equal(read_image(Image.open(BytesIO(content)), 4095), picture())
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif", "a.webp"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_orientation_is_turned_as_pillow_turns_it(orientation, name, tmp_path):
+    (exif := Image.Exif())[ExifTags.Base.Orientation] = orientation
+    picture().save(tmp_path / name, exif=exif, lossless=True)
+    (tagged := picture()).info["exif"] = exif.tobytes()
+    np.testing.assert_array_equal(read_image(tmp_path / name), ImageOps.exif_transpose(tagged))
+
+
+def test_a_phones_heic_is_read_upright_or_names_the_extra(tmp_path, monkeypatch):
+    pytest.importorskip("pillow_heif").register_heif_opener()
+    (exif := Image.Exif())[ExifTags.Base.Orientation] = 6
+    picture().transpose(Image.Transpose.ROTATE_90).save(
+        tmp_path / "a.heic", exif=exif.tobytes(), quality=-1, chroma=444
+    )
+    assert np.abs(read_image(tmp_path / "a.heic") - np.asarray(picture(), dtype=int)).mean() < 2
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    with pytest.raises(UnshiftError, match=r"a\.heic.*'heic' extra"):
+        read_image(tmp_path / "a.heic")
+
+
+@pytest.mark.parametrize("name", ["a.tif", "a.gif", "a.png", "a.webp"])
+@pytest.mark.parametrize("count", [2, 50])
+def test_a_stack_is_not_taken_for_its_first_image(name, count, tmp_path):
+    first, *rest = (picture(seed, 8, 8) for seed in range(count))
+    first.save(tmp_path / name, save_all=True, append_images=rest)
+    with pytest.raises(UnshiftError, match=f"{name}: it is a stack of {count} "):
+        read_image(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"imagej": True, "truncate": True}, "stack of 5 planes"),
+        ({"volumetric": True, "tile": (16, 16)}, "stack of 5 planes"),
+        ({"planarconfig": "separate"}, "5 channels"),
+    ],
+)
+def test_a_stack_in_one_tiff_page_is_named(options, cause, tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", np.ones((5, 16, 16), np.uint8), photometric="minisblack", **options)
+    with pytest.raises(UnshiftError, match=cause):
+        read_image(tmp_path / "a.tif")
+
+
+def test_a_tiff_that_is_cut_short_is_refused(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", np.asarray(picture()))
+    os.truncate(tmp_path / "a.tif", 3000)
+    with pytest.raises(UnshiftError, match="cut short"):
+        read_image(tmp_path / "a.tif")
 
 
 def test_cmyk_jpeg_is_not_inverted(tmp_path):
@@ -60,7 +140,7 @@ def test_a_pipe_is_refused_without_waiting_on_it(tmp_path):
 
 
 @settings(max_examples=150, derandomize=True, deadline=None)
-@given(st.sampled_from(["PNG", "JPEG", "WEBP", "GIF"]), st.data())
+@given(st.sampled_from(["PNG", "JPEG", "WEBP", "GIF", "TIFF"]), st.data())
 def test_damage_gives_a_picture_or_a_clear_error(image_format, data):
     picture().save(saved := BytesIO(), image_format)
     content = bytearray(saved.getvalue())

@@ -10,6 +10,7 @@ from tests.data.pictures import save_pictures
 from unshift import UnshiftError
 from unshift.data import text
 from unshift.data.folder import open_folder
+from unshift.data.sources import LabelTable, open_images, read_labels
 
 FILES = ["a/1.png", "a/café.png", "b/3.png"]
 CLEAN = "file,label\na/1.png,cat\na/café.png,sea lion\nb/3.png,cat\n"
@@ -33,6 +34,19 @@ SAVED = {
     "decomposed accents": CLEAN.replace("é", "e\u0301"),
     "no header": CLEAN.partition("\n")[2],
     "joined twice": CLEAN + CLEAN,
+    "cp1252": CLEAN.encode("cp1252"),
+    "UTF-16": CLEAN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
+    "other headings": CLEAN.replace("file,label", "image_id,dx"),
+    "ids and other headings": CLEAN.replace("file,label", "id,breed").replace(".png", ""),
+    "other headings under a title": "Survey,2024\n" + CLEAN.replace("file,label", "Bild,Tier"),
+    "label first": "animal,photo\ncat,a/1.png\nsea lion,a/café.png\ncat,b/3.png\n",
+    "row numbers": "id,img_name,kind\n1,b/3.png,cat\n2,a/café.png,sea lion\n3,a/1.png,cat\n",
+    "ids beside paths": "id,photo,kind\n3,b/3.png,cat\ncafé,a/café.png,sea lion\n1,a/1.png,cat\n",
+    "a pandas series": CLEAN.replace("file,label", ",0"),
+    "path label": CLEAN.partition("\n")[2].replace(",", " "),
+    "path label under a header": CLEAN.replace(",", "  "),
+    "a column a class": "photo,cat,sea lion,dog\na/1.png,1,0,0\na/café.png,0.0,1.0,0.0\nb/3.png,TRUE,FALSE,\n",
+    "a column a class, numbered": ",photo,cat,sea lion\n0,a/1.png,1,0\n1,a/café.png,0,1\n2,b/3.png,1,0\n",
     "other columns": ',label,note,file\n0,cat,"x, y",b/3.png\n1,sea lion,,a/café.png\n2,cat,,a/1.png\n',
 }
 
@@ -42,9 +56,14 @@ def photos(tmp_path_factory):
     return save_pictures(tmp_path_factory.mktemp("photos"), FILES)
 
 
-def labelled(photos, table, content):
+@pytest.fixture(scope="module")
+def numbered(tmp_path_factory):
+    return save_pictures(tmp_path_factory.mktemp("numbered"), [f"{number}.png" for number in range(4)])
+
+
+def labelled(photos, table, content, **columns):
     table.write_bytes(content.encode() if isinstance(content, str) else content)
-    images = open_folder(photos, labels=table)
+    images = open_folder(photos, labels=LabelTable(table, **columns))
     return {file: images.classes[label] for file, label in zip(images.files, images.labels, strict=True)}
 
 
@@ -67,6 +86,10 @@ def test_a_table_as_people_save_it_gives_the_clean_result(form, photos, tmp_path
         ("file,label\na/1.png,#N/A\n", "No image .* has a label"),
         ("file,label\na/1.png,tabby, tabby cat\n", "Line 2 .*quotes"),
         ("file,label\ntest/a/1.png,cat\ntrain/b/3.png,dog\n", "Line 3 .*not an image"),
+        ("file,cat,dog\na/1.png,1,1\n", "Line 2 .*--task multilabel"),
+        ("file,dx,male,female\na/1.png,nv,1,0\n", "any of 'dx', 'male', 'female'"),
+        ("a/1.png 0 1\nb/3.png 1 0\n", "--label-column"),
+        ("left,right,label\na/1.png,b/3.png,cat\n", "Both 'left' and 'right'.*--file-column"),
         ('file,label\n"' + "x" * 200_000, "not a CSV"),
     ],
     ids=lambda value: repr(value)[:30],
@@ -74,6 +97,78 @@ def test_a_table_as_people_save_it_gives_the_clean_result(form, photos, tmp_path
 def test_an_ambiguous_table_is_refused_with_the_cause(content, cause, photos, tmp_path):
     with pytest.raises(UnshiftError, match=cause):
         labelled(photos, tmp_path / "labels.csv", content)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "id,img_name,label\n0,1.png,1\n1,2.png,0\n2,3.png,1\n3,0.png,0\n",
+        ",id,target\n0,1,1\n1,2,0\n2,3,1\n3,0,0\n",
+        "id,breed\n1,1\n2,0\n3,1\n0,0\n",
+        "file,0,1\n0.png,1,0\n1.png,0,1\n2.png,1,0\n3.png,0,1\n",
+        "file,0,1\n0,1,0\n1,0,1\n2,1,0\n3,0,1\n",
+        "1.png 1\n2.png 0\n3.png 1\n0.png 0\n",
+        "0,1\n1.png,1\n2.png,0\n3.png,1\n0.png,0\n",
+    ],
+)
+def test_numbers_that_count_rows_or_name_classes_are_not_taken_for_files(content, numbered, tmp_path):
+    assert labelled(numbered, tmp_path / "t.csv", content) == {"0.png": "0", "1.png": "1", "2.png": "0", "3.png": "1"}
+
+
+@pytest.mark.parametrize("names", [("1", "2", "3", "0"), ("w.png", "x.png", "y.png", "z.png")])
+def test_a_row_number_is_not_joined_on_while_another_column_could_be_meant(names, numbered, tmp_path):
+    content = "id,photo,label\n" + "".join(f"{row},{name},c{row}\n" for row, name in enumerate(names))
+    with pytest.raises(UnshiftError, match="Both 'id' and 'photo'"):
+        labelled(numbered, tmp_path / "t.csv", content)
+    assert labelled(numbered, tmp_path / "t.csv", content, file_column="id")["1.png"] == "c1"
+
+
+def test_both_columns_can_be_named(photos, tmp_path):
+    content = "Left,right,age,dx,x,y\n" + "".join(f"{file},a/1.png,7,nv,0,1\n" for file in FILES)
+    for label_column, expected in {"DX": "nv", "3": "7", "x,y": "y"}.items():
+        found = labelled(photos, tmp_path / "t.csv", content, file_column="left", label_column=label_column)
+        assert found == dict.fromkeys(FILES, expected)
+    with pytest.raises(UnshiftError, match="no column 'dy'; it has Left, right, age, dx"):
+        labelled(photos, tmp_path / "t.csv", content, file_column="left", label_column="dy")
+
+
+@pytest.mark.parametrize("missing", ["NA", "N/A", "n/a", "nan", "NaN", "NULL", "None", "<NA>", "#N/A", "?", "-", ""])
+def test_a_missing_value_is_no_class(missing, photos, tmp_path):
+    with pytest.warns(UserWarning, match=r"1 of 3 images that have no label in t\.csv, such as a/café"):
+        found = labelled(photos, tmp_path / "t.csv", CLEAN.replace("sea lion", missing))
+    assert found == {"a/1.png": "cat", "b/3.png": "cat"}
+
+
+@pytest.mark.parametrize("name", ["None", "none", "Na", "niño", "Œuf", "crème brûlée", "Größe"])
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
+def test_class_names_survive_every_encoding(name, encoding, numbered, tmp_path):
+    content = "file;label\r\n" + "".join(f"{number}.png;{name}\r\n" for number in range(4))
+    assert set(labelled(numbered, tmp_path / "t.csv", content.encode(encoding)).values()) == {name}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "file,cat,dog\n0.png,1,0\n1.png,1,1\n2.png,0,1\n3.png,0,0\n",
+        "file,labels\n0.png,cat\n1.png,cat;dog\n2.png,dog\n3.png,\n",
+        'file,labels\n0.png,cat\n1.png,"dog, cat"\n2.png,dog\n3.png,\n',
+        "image_name,tags\n0,cat\n1,cat dog\n2,dog\n3,\n",
+        "file,labels\n0.png,['cat']\n1.png,\"['cat', 'dog']\"\n2.png,['dog']\n3.png,[]\n",
+        "file,label\n0.png,cat\n1.png,cat\n1.png,dog\n2.png,dog\n3.png,\n",
+        "0.png,cat\n1.png,cat,dog\n2.png,dog\n3.png,\n",
+    ],
+)
+def test_several_labels_an_image(content, numbered, tmp_path):
+    (tmp_path / "t.csv").write_text(content)
+    images = open_images(numbered, labels=tmp_path / "t.csv", multilabel=True)
+    assert (images.classes, images.labels.tolist()) == (["cat", "dog"], [[1, 0], [1, 1], [0, 1], [0, 0]])
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_few_labels_are_read_without_a_warning(photos, tmp_path):
+    (tmp_path / "t.csv").write_text("file,label\nb/3.png,dog\na/1.png,\n")
+    for labels in (tmp_path / "t.csv", {"b/3.png": "dog", "a/1.png": None}, {photos / "b/3.png": "dog"}):
+        assert read_labels(open_images(photos), labels) == {2: "dog"}
 
 
 def test_a_name_that_two_images_share_is_refused(tmp_path):

@@ -7,7 +7,8 @@ import torch
 
 from unshift import UnshiftError
 from unshift.data.imageset import ImageSet
-from unshift.data.loading import load_batches, map_ahead
+from unshift.data.labels import with_label_sets, with_labels
+from unshift.data.loading import load_batches, map_ahead, require_readable
 from unshift.data.preprocessing import Preprocessing
 
 UNSCALED = Preprocessing(size=(4, 4), mean=(0,), std=(1 / 255,))
@@ -44,3 +45,15 @@ def test_work_runs_ahead_of_the_consumer_but_only_so_far():
     assert fifth_done.wait(30)
     assert next(source) == 9
     results.close()
+
+
+def test_a_run_that_lost_most_images_or_a_class_is_refused():
+    images = numbered(6, bad={2, 3, 4, 5})
+    require_readable(images, [0, 1, 2])
+    with pytest.raises(UnshiftError, match=r"Most images .* 4 of 6.*Cannot read 2"):
+        require_readable(images, [0, 1])
+    names = ["cat"] * 5 + ["dog"]
+    for labelled in (with_labels(images, names), with_label_sets(images, [[name] for name in names])):
+        require_readable(labelled, [0, 1, 5])
+        with pytest.raises(UnshiftError, match=r"class 'dog'.*Cannot read 5"):
+            require_readable(labelled, range(5))

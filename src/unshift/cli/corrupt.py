@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from unshift.cli import options
+from unshift.cli import inputs, options
 from unshift.cli.console import Skipped, counted, note, print_json
 
 _LARGE_SIDE = 448  # twice ImageNet-C's
@@ -32,6 +32,9 @@ def corrupt(
     ] = None,
     jpeg: Annotated[bool, Option("--jpeg", help="Write JPEG at quality 85, as ImageNet-C does, and not PNG.")] = False,
     labels: options.Labels = None,
+    file_column: options.FileColumn = None,
+    label_column: options.LabelColumn = None,
+    pixel_max: options.PixelMax = None,
     seed: options.Seed = 0,
     workers: options.Workers = None,
     as_json: options.Json = False,
@@ -54,7 +57,8 @@ def corrupt(
         severities=severity or (),
         size=size,
         jpeg=jpeg,
-        labels=labels,
+        labels=inputs.label_table(labels, file_column, label_column),
+        pixel_max=pixel_max,
         seed=seed,
         workers=workers,
         on_skip=skipped,

@@ -159,9 +159,12 @@ def _header(rows: Sequence[Row], named: dict[int, int], column: int) -> tuple[li
 def _redundant(header: list[str], rows: Sequence[Row], named: Sequence[dict[int, int]], chosen: int) -> list[int]:
     def is_redundant(column: int) -> bool:
         values = [cell(cells, column) for _, cells in rows[:_ROWS_PROBED]]
-        counts_rows = any(values == [str(first + at) for at in range(len(values))] for first in (0, 1))
-        is_index = bool(header) and re.fullmatch(rf"id|{_INDEX_HEADING.pattern}", heading_key(cell(header, column)))
-        return bool(counts_rows or is_index or all(map(has_image_suffix, values)) or named[column] == named[chosen])
+        numberings = [[str(first + at) for at in range(len(values))] for first in (0, 1)]
+        if len(values) > 2 and (values in numberings or named[column] == named[chosen]):
+            return True
+        heading = heading_key(cell(header, column))
+        is_index = bool(header) and (heading == "id" or _INDEX_HEADING.fullmatch(heading) is not None)
+        return is_index or all(map(has_image_suffix, values))
 
     return [column for column in range(len(named)) if column != chosen and chosen < len(named) and is_redundant(column)]
 

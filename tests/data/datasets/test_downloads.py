@@ -109,7 +109,7 @@ def test_downloaded_cifar_pickles_are_still_checked_one_by_one(tmp_path, publish
     ("behaviour", "message"),
     [
         ("403", "answered 403 Forbidden"),
-        ("page", "20 bytes fail the checksum"),
+        ("page", "fails the checksum"),
         ("half", "checksum"),
         ("cut", "closed"),
     ],

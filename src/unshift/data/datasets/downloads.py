@@ -10,7 +10,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from unshift.errors import UnshiftError, first_line
-from unshift.files import atomic_output
 
 
 @dataclass(frozen=True)
@@ -30,33 +29,28 @@ def fetch(download: Download, root: Path, *, progress: bool = False) -> None:
     if target.exists():
         return
     root.mkdir(parents=True, exist_ok=True)
-    if download.unpacks_to is None:
-        with atomic_output(target) as partial:
-            _save(download, partial, root, progress)
-        return
     with TemporaryDirectory(prefix=".", suffix=".partial", dir=root) as scratch:
-        archive = Path(scratch, download.file_name)
-        _save(download, archive, root, progress)
-        shutil.unpack_archive(archive, scratch)
-        Path(scratch, download.unpacks_to).rename(target)
+        file = _retrieve(download, scratch, root, progress)
+        if download.unpacks_to is None:
+            shutil.copyfile(file, Path(scratch, "copy")).rename(target)  # pooch's file is readable by its owner alone
+        else:
+            shutil.unpack_archive(file, scratch)
+            Path(scratch, download.unpacks_to).rename(target)
 
 
-def _save(download: Download, path: Path, root: Path, progress: bool) -> None:
+def _retrieve(download: Download, scratch: str, root: Path, progress: bool) -> str:
     import pooch  # slow to import, and most runs download nothing
 
-    algorithm, _, digest = download.checksum.partition(":")
+    pooch.get_logger().setLevel("WARNING")
+    downloader = pooch.HTTPDownloader(progressbar=progress, chunk_size=2**18)
     failures = []
     for url in download.urls:
         try:
-            pooch.HTTPDownloader(progressbar=progress, chunk_size=2**18)(url, path, None)
+            return pooch.retrieve(url, download.checksum, download.file_name, scratch, downloader=downloader)
         except OSError as error:
             failures.append(f"{url} ({_cause(error)})")
-            continue
-        if pooch.file_hash(str(path), algorithm) == digest:
-            return
-        failures.append(
-            f"{url} (its {path.stat().st_size:,} bytes fail the checksum: an error page, or a damaged file)"
-        )
+        except ValueError:
+            failures.append(f"{url} (it fails the checksum: an error page, or a damaged file)")
     unpack = " and unpack it" if download.unpacks_to else ""
     raise UnshiftError(f"Cannot download {' or '.join(failures)}; try again, or fetch it yourself{unpack} into {root}.")
 

@@ -2,10 +2,12 @@
 
 import hashlib
 import json
+import os
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from io import BytesIO
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -13,14 +15,17 @@ from PIL import Image
 
 from unshift.corruptions import SUITES, corrupt, image_rng, suite_for, suite_named
 from unshift.corruptions.apply import check_image
-from unshift.data.datasets.manifest import FILE_NAME, Manifest, Recipe
+from unshift.data.datasets.manifest import FILE_NAME, Manifest, Recipe, locked
 from unshift.data.datasets.parts import Part, part_name
 from unshift.data.folder import open_folder
 from unshift.data.images import read_image
-from unshift.data.loading import OnSkip, map_ahead
-from unshift.data.preprocessing import Pixels, Preprocessing
+from unshift.data.imageset import ImageSet
+from unshift.data.label_sources import Labels
+from unshift.data.loading import OnSkip, map_ahead, require_readable
+from unshift.data.pixels import Bytes, UnknownRangeError, to_bytes
+from unshift.data.preprocessing import Preprocessing
 from unshift.errors import UnshiftError
-from unshift.files import atomic_output
+from unshift.files import PathLike, atomic_output, is_stdout
 from unshift.progress import progress_bar
 
 _CROP_SHARE = 224 / 256
@@ -36,65 +41,99 @@ class Generated:
 
 
 def corrupt_folder(
-    source: Path,
-    output: Path,
+    source: PathLike,
+    output: PathLike,
     *,
     suite: str | None = None,
     names: Sequence[str] = (),
     severities: Sequence[int] = (),
     size: int | None = None,
     jpeg: bool = False,
-    labels: Path | None = None,
+    labels: Labels | None = None,
+    pixel_max: float | None = None,
     seed: int = 0,
     workers: int | None = None,
-    on_skip: OnSkip,
+    on_skip: OnSkip | None = None,
     progress: bool = False,
 ) -> Generated:
     """Write `output/name/severity/path` for each image. Its bytes depend on the seed, its pixels and its path alone.
 
-    No `names` or `severities` means all of them. No `suite` means the one that fits the first readable image.
+    The corruptions are those of Hendrycks and Dietterich (2019), and of Mu and Gilmer (2019) for digits.
+
+    Args:
+        source: A folder of images, or one image.
+        output: A new or empty folder, or one that a run on the same images with the same settings wrote.
+        suite: "imagenet", "cifar10" or "mnist". By default, the one that fits the first readable image.
+        names: The corruptions. By default, all of the suite's.
+        severities: From 1 to 5. By default, all.
+        size: Scale and crop to this side first, as ImageNet-C does.
+        jpeg: Write JPEG at ImageNet-C's quality, and not PNG.
+        labels: A table or a mapping of labels, to record with the result.
+        pixel_max: The value of white in deep images that declare none.
+        seed: Fixes every random choice.
+        workers: The number of threads.
+        on_skip: Told of each unreadable file. Without it, such a file raises.
+        progress: Show a progress bar.
+
+    Returns:
+        The suite, the parts that were written, and the number of images in each.
+
+    Example:
+        >>> corrupt_folder("photos", "photos-c", names=["fog"], severities=[3], size=224)
     """
-    images = open_folder(source, labels=labels)
-    if output.resolve().is_relative_to(source.resolve()):
-        raise UnshiftError(f"Cannot write to {output}: it is inside the folder of images.")
+    _check_output(source := Path(source), output := Path(output))
+    if pixel_max is not None and not 0 < pixel_max < np.inf:
+        raise UnshiftError(f"The pixel maximum must be a positive number, not {pixel_max}.")
+    images = _prepared(open_folder(source, labels=labels, keep_grey=True), size, pixel_max)
     files = list(images.files or ())
-    folder = source if source.is_dir() else source.parent
     targets = output_names(files, ".JPEG" if jpeg else ".png")
-
-    def read(index: int) -> Pixels:
-        return _read(folder / files[index], size)
-
-    first = _first_readable(read, len(files), source)
+    first = _first_readable(images)
     suite = suite or suite_for(*first.shape)
     parts = _chosen_parts(suite, names, severities)
     classes = None
     if labels is not None and images.labels is not None and images.classes is not None:
         classes = {target: images.classes[label] for target, label in zip(targets, images.labels, strict=True)}
-    digest = hashlib.sha256(json.dumps(files).encode()).hexdigest()
-    recipe = Recipe(suite=suite, seed=seed, size=size, jpeg=jpeg, file_names_sha256=digest, labels=classes)
-    manifest = _claim(output, recipe)
+    recipe = Recipe(
+        suite=suite,
+        seed=seed,
+        size=size,
+        jpeg=jpeg,
+        file_names_sha256=hashlib.sha256(json.dumps(files).encode()).hexdigest(),
+        labels=classes,
+        content_sha256=_content_digest(images, workers),
+        pixel_max=pixel_max,
+    )
+
+    def corrupted(index: int, pixels: Bytes, part: Part) -> tuple[Path, Bytes]:
+        result = corrupt(pixels, *part, suite=recipe.suite, rng=image_rng(seed, *part, files[index]))
+        return output / part_name(part) / targets[index], result
+
+    def made_from_these(part: Part) -> bool:
+        readable = ((index, _read(images, index)) for index in range(len(images)))
+        made = (corrupted(index, pixels, part) for index, pixels in readable if isinstance(pixels, np.ndarray))
+        return all(not path.exists() or _holds(path, pixels, jpeg) for path, pixels in made)
 
     def write_all_parts(index: int) -> int | UnshiftError:
-        try:
-            pixels = read(index)
-        except UnshiftError as error:
-            return error
-        for name, severity in parts:
-            corrupted = corrupt(pixels, name, severity, suite=suite, rng=image_rng(seed, name, severity, files[index]))
-            _write(corrupted, output / part_name((name, severity)) / targets[index], jpeg)
+        if isinstance(pixels := _read(images, index), UnshiftError):
+            return pixels
+        for part in parts:
+            _write(*corrupted(index, pixels, part), jpeg)
         return min(pixels.shape[:2])
 
-    short_sides = []
+    _record(output, recipe, [], made_from_these)
+    short_sides = {}
     with progress_bar("Corrupting", len(files), show=progress) as advance:
         for index, result in enumerate(map_ahead(write_all_parts, range(len(files)), workers=workers)):
-            if isinstance(result, UnshiftError):
-                on_skip(index, result)
+            if not isinstance(result, UnshiftError):
+                short_sides[index] = result
+            elif on_skip is None:
+                raise result
             else:
-                short_sides.append(result)
+                on_skip(index, result)
             advance(1)
-    manifest.finished = [part for part in SUITES[suite].parts if part in (*parts, *manifest.finished)]
-    manifest.write(output)
-    return Generated(suite, parts, len(short_sides), max(short_sides, default=0))
+    require_readable(images, list(short_sides))
+    _record(output, recipe, parts, made_from_these)
+    return Generated(suite, parts, len(short_sides), max(short_sides.values()))
 
 
 def output_names(files: Sequence[str], suffix: str) -> list[str]:
@@ -125,56 +164,109 @@ def _chosen_parts(suite_name: str, names: Sequence[str], severities: Sequence[in
     return list(dict.fromkeys(chosen))
 
 
-def _claim(output: Path, recipe: Recipe) -> Manifest:
-    """Mark the folder as generated before any image is in it, unless it holds something else."""
-    if output.exists() and not output.is_dir():
+def _check_output(source: Path, output: Path) -> None:
+    if is_stdout(output):
+        raise UnshiftError("The output is a folder, so it cannot go to standard output.")
+    if Path(os.path.realpath(output)).is_relative_to(os.path.realpath(source)):
+        raise UnshiftError(f"Cannot write to {output}: it is inside the folder of images.")
+    if os.path.lexists(output) and not os.path.isdir(output):
         raise UnshiftError(f"Cannot write to {output}: it is not a folder.")
-    manifest = Manifest.read(output)
-    if manifest is None and any(not entry.name.startswith(".") for entry in output.glob("*")):
-        raise UnshiftError(f"Cannot write to {output}: it is not empty, and has no {FILE_NAME} from an earlier run.")
-    if manifest is not None and manifest.recipe != recipe:
-        field = next(field for field, value in recipe if value != getattr(manifest.recipe, field))
-        setting = "list of files" if field == "file_names_sha256" else f"--{field}"
-        raise UnshiftError(f"Cannot write to {output}: it was made with another {setting}; choose a new folder.")
+
+
+def _record(output: Path, recipe: Recipe, finished: Sequence[Part], made_from_these: Callable[[Part], bool]) -> None:
+    """Mark the folder as this recipe's, unless it holds something else, and add to its finished parts."""
     try:
         output.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise UnshiftError(f"Cannot write to {output}: {error.strerror}.") from error
-    manifest = manifest or Manifest(recipe=recipe)
-    manifest.write(output)
-    return manifest
+    with locked(output):
+        earlier = Manifest.read(output)
+        if earlier is None and any(not entry.name.startswith(".") for entry in output.iterdir()):
+            raise UnshiftError(
+                f"Cannot write to {output}: it is not empty, and has no {FILE_NAME} from an earlier run."
+            )
+        if earlier is not None and (difference := _difference(earlier, recipe, made_from_these)):
+            raise UnshiftError(f"Cannot write to {output}: it was made {difference}; choose a new folder.")
+        parts = {*finished, *(earlier.finished if earlier else ())}
+        Manifest(recipe=recipe, finished=[part for part in SUITES[recipe.suite].parts if part in parts]).write(output)
 
 
-def _first_readable(read: Callable[[int], Pixels], count: int, source: Path) -> Pixels:
-    for index in range(count):
+def _difference(earlier: Manifest, recipe: Recipe, made_from_these: Callable[[Part], bool]) -> str | None:
+    fields = {field for field, value in recipe if value != getattr(earlier.recipe, field)}
+    if earlier.recipe.pixel_max is None and not earlier.finished:  # that run may have stopped to ask for it
+        fields.discard("pixel_max")
+    if "file_names_sha256" in fields:
+        return "with another list of files"
+    if settings := sorted(fields - {"content_sha256"}):
+        return f"with another --{settings[0].replace('_', '-')}"
+    # Version 1 has no digest of the images, so one of its parts is made again and compared.
+    if fields and (earlier.recipe.content_sha256 or not all(map(made_from_these, earlier.finished[:1]))):
+        return "from other images of the same names"
+    return None
+
+
+def _content_digest(images: ImageSet, workers: int | None) -> str:
+    def digest(file: str) -> bytes:
+        path = Path(images.root or "", file)
+        if not (os.path.isfile(path) and os.access(path, os.R_OK)):
+            return b""
+        with path.open("rb") as opened:
+            return hashlib.file_digest(opened, "sha256").digest()
+
+    return hashlib.sha256(b"".join(map_ahead(digest, images.files or (), workers=workers))).hexdigest()
+
+
+def _prepared(images: ImageSet, size: int | None, pixel_max: float | None) -> ImageSet:
+    """The images in 8 bits, for which the corruptions are defined, and with `size`, cut as ImageNet-C's were."""
+
+    def read(index: int) -> Bytes:
+        image = images.read(index)
+        if size is not None:
+            unit, side = (1.0,) * image.shape[2], round(size / _CROP_SHARE)
+            image = Preprocessing(size=(size, size), short_side=side, mean=unit, std=unit, pixel_max=pixel_max).fit(
+                image
+            )
+        pixels = to_bytes(image, pixel_max)
         try:
-            return read(index)
+            check_image(pixels)
         except UnshiftError as error:
-            cause = error
-    raise UnshiftError(f"No image in {source} is readable. {cause}")
+            file = f"{images.name}/{(images.files or ())[index]}"
+            raise UnshiftError(f"Cannot corrupt {file} without --size. {error}") from error
+        return pixels
+
+    return replace(images, read=read)
 
 
-def _read(path: Path, size: int | None) -> Pixels:
-    """The image with one channel if its file is grey, and with `size`, cut as ImageNet-C's were."""
-    pixels = read_image(path)
-    with Image.open(path) as header:
-        if Image.getmodebase(header.mode) == "L":
-            pixels = pixels[..., :1]
-    if size is not None:
-        unit = (1.0,) * pixels.shape[2]
-        pixels = Preprocessing(size=(size, size), short_side=round(size / _CROP_SHARE), mean=unit, std=unit).fit(pixels)
+def _read(images: ImageSet, index: int) -> Bytes | UnshiftError:
     try:
-        check_image(pixels)
+        return to_bytes(images.read(index))
+    except UnknownRangeError:
+        raise
     except UnshiftError as error:
-        raise UnshiftError(f"Cannot corrupt {path} without --size. {error}") from error
-    return pixels
+        return error
 
 
-def _write(pixels: Pixels, path: Path, jpeg: bool) -> None:
+def _first_readable(images: ImageSet) -> Bytes:
+    for index in range(len(images)):
+        if not isinstance(pixels := _read(images, index), UnshiftError):
+            return pixels
+    raise UnshiftError(f"No image in {images.name} is readable. {pixels}")
+
+
+def _save(pixels: Bytes, file: Path | BytesIO, jpeg: bool) -> None:
     image = Image.fromarray(np.squeeze(pixels, 2) if pixels.shape[2] == 1 else pixels)
+    if jpeg:
+        image.save(file, "JPEG", quality=_JPEG_QUALITY)
+    else:
+        image.save(file, "PNG", compress_level=1)
+
+
+def _holds(path: Path, pixels: Bytes, jpeg: bool) -> bool:
+    _save(pixels, content := BytesIO(), jpeg)
+    return np.array_equal(read_image(path), read_image(Image.open(content)))
+
+
+def _write(path: Path, pixels: Bytes, jpeg: bool) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic_output(path) as partial:
-        if jpeg:
-            image.save(partial, "JPEG", quality=_JPEG_QUALITY)
-        else:
-            image.save(partial, "PNG", compress_level=1)
+        _save(pixels, partial, jpeg)

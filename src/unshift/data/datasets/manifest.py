@@ -1,20 +1,25 @@
 """The file in which `unshift corrupt` records what it made."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
+from filelock import SoftFileLock, Timeout
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from unshift import __version__
 from unshift.corruptions import SUITES
 from unshift.data.datasets.parts import Part, part_name
 from unshift.data.datasets.reading import reading, unpacked
+from unshift.errors import UnshiftError
 from unshift.files import atomic_output
 
 FILE_NAME = "unshift-corruptions.json"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_BYTES = 256 * 2**20
+_LOCK_SECONDS = 60
 
 
 class Recipe(BaseModel):
@@ -28,6 +33,8 @@ class Recipe(BaseModel):
     jpeg: bool
     file_names_sha256: str
     labels: dict[str, str] | None  # each output file's class, if a label file gave them
+    content_sha256: str | None = None  # of the images' files; version 1 lacks it
+    pixel_max: float | None = None
 
 
 class Manifest(BaseModel):
@@ -49,7 +56,7 @@ class Manifest(BaseModel):
             record = json.loads(unpacked(path, MAX_BYTES))
             if not isinstance(record, dict) or "format_version" not in record:
                 raise ValueError("it has no format version")
-            if record["format_version"] != FORMAT_VERSION:
+            if record["format_version"] not in range(1, FORMAT_VERSION + 1):
                 raise ValueError(f"it has format version {record['format_version']}; upgrade unshift")
             try:
                 manifest = cls.model_validate(record)
@@ -61,3 +68,14 @@ class Manifest(BaseModel):
             if unknown := set(manifest.finished) - set(SUITES[manifest.recipe.suite].parts):
                 raise ValueError(f"its suite has no corruption {part_name(unknown.pop())!r}")
         return manifest
+
+
+@contextmanager
+def locked(root: Path) -> Iterator[None]:
+    """Keep other runs from the manifest between reading it and writing it. The lock's file goes with the lock."""
+    path = root / f".{FILE_NAME}.lock"
+    try:
+        with SoftFileLock(path, timeout=_LOCK_SECONDS):
+            yield
+    except Timeout as error:
+        raise UnshiftError(f"Another run holds {path}; if none is running, delete that file.") from error
