@@ -47,6 +47,8 @@ SAVED = {
     "path label under a header": CLEAN.replace(",", "  "),
     "a column a class": "photo,cat,sea lion,dog\na/1.png,1,0,0\na/café.png,0.0,1.0,0.0\nb/3.png,TRUE,FALSE,\n",
     "a column a class, numbered": ",photo,cat,sea lion\n0,a/1.png,1,0\n1,a/café.png,0,1\n2,b/3.png,1,0\n",
+    "other headings and remarks": CLEAN.replace("file,label", "photo,dx").replace("\n", ",Remarks\n"),
+    "a full stop": CLEAN.replace("3.png,cat", "3.png,cat."),
     "other columns": ',label,note,file\n0,cat,"x, y",b/3.png\n1,sea lion,,a/café.png\n2,cat,,a/1.png\n',
 }
 
@@ -88,6 +90,9 @@ def test_a_table_as_people_save_it_gives_the_clean_result(form, photos, tmp_path
         ("file,label\ntest/a/1.png,cat\ntrain/b/3.png,dog\n", "Line 3 .*not an image"),
         ("file,cat,dog\na/1.png,1,1\n", "Line 2 .*--task multilabel"),
         ("file,dx,male,female\na/1.png,nv,1,0\n", "any of 'dx', 'male', 'female'"),
+        ("id,file\n0,a/1.png\n", "no column of labels"),
+        ("file,cat,dog\n" + "a/1.png,1,0\n" * 9 + "b/3.png,l,0\n", "Line 11 .*'l' under 'cat'"),
+        (("file,label\n" + "a/1.png,собака\n" * 9).encode("cp1251"), "CSV UTF-8"),
         ("a/1.png 0 1\nb/3.png 1 0\n", "--label-column"),
         ("left,right,label\na/1.png,b/3.png,cat\n", "Both 'left' and 'right'.*--file-column"),
         ('file,label\n"' + "x" * 200_000, "not a CSV"),
@@ -169,6 +174,12 @@ def test_a_few_labels_are_read_without_a_warning(photos, tmp_path):
     (tmp_path / "t.csv").write_text("file,label\nb/3.png,dog\na/1.png,\n")
     for labels in (tmp_path / "t.csv", {"b/3.png": "dog", "a/1.png": None}, {photos / "b/3.png": "dog"}):
         assert read_labels(open_images(photos), labels) == {2: "dog"}
+
+
+def test_unicode_among_paths_that_look_like_noise_is_not_taken_for_a_code_page(tmp_path):
+    content = "".join(f"C:\\Users\\A_B\\x-{row}_(1).JPG,{'猫犬'[row % 2]}\n" for row in range(300))
+    (tmp_path / "t.csv").write_bytes(content.encode())
+    assert text.read_text(tmp_path / "t.csv", "table") == content
 
 
 def test_a_name_that_two_images_share_is_refused(tmp_path):

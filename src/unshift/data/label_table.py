@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from unshift.data.file_finder import FileFinder
 from unshift.data.labels import class_key
-from unshift.data.table import LABEL_HEADINGS, Table, cell, is_among, read_table
+from unshift.data.table import LABEL_HEADINGS, Table, cell, is_among, is_index, read_table
 from unshift.errors import UnshiftError
 from unshift.files import PathLike
 
@@ -18,6 +18,7 @@ _NO_VALUE = re.compile(
     r"|NA|na|[Nn][./][Aa]\.?|<NA>|NaN|nan|NAN|NULL|[Nn]ull|\\N|#N/A|#[A-Z/0]+[!?]|[-?.\u2013\u2014]+"
 )
 _TICKS = {"1": True, "true": True, "yes": True, "x": True, "0": False, "false": False, "no": False, "": False}
+_NOTE_HEADINGS = ("note", "comment", "remark", "split", "set", "fold")
 _MOST_COLUMNS_LISTED = 12
 
 
@@ -89,11 +90,14 @@ def _label_columns(table: Table, wanted: str | None, multilabel: bool) -> list[i
             if len(found) > 1:
                 raise UnshiftError(f"{table.path} has two columns named {heading}; remove one.")
             return found
+    others = [column for column in others if not is_among(cell(table.header, column), _NOTE_HEADINGS)] or others
     filled = [column for column in others if any(cell(cells, column) for _, cells in table.rows)] or others
     useful = [column for column in filled if column not in table.other_file_columns]
     ticks = [column for column in others if table.header and _holds_ticks(table, column) and cell(table.header, column)]
     if len(ticks) > 1 and set(useful) <= set(ticks) and len(filled) > 1:
-        return [column for column in ticks if column in useful or not is_among(table.header[column], ["id", "index"])]
+        return [column for column in ticks if column in useful or not is_index(table.header[column])]
+    if not useful and table.header and all(is_index(cell(table.header, column)) for column in filled):
+        raise UnshiftError(f"{table.path} has no column of labels; add one, or choose with --label-column.")
     if len(useful or filled) == 1:
         return useful or filled
     if multilabel and not table.header and len({len(cells) for _, cells in table.rows}) > 1:
@@ -103,9 +107,10 @@ def _label_columns(table: Table, wanted: str | None, multilabel: bool) -> list[i
 
 
 def _holds_ticks(table: Table, column: int) -> bool:
-    return all(
-        class_key(value) in _TICKS or is_missing(value) for value in {cell(row, column) for _, row in table.rows}
-    )
+    """Most cells are enough, so that a stray value is refused by its line."""
+    counts = Counter(cell(cells, column) for _, cells in table.rows)
+    ticks = sum(count for value, count in counts.items() if class_key(value) in _TICKS or is_missing(value))
+    return ticks > 0.8 * len(table.rows)
 
 
 def _ticked(table: Table, line: int, cells: list[str], columns: Sequence[int], multilabel: bool) -> list[str] | None:

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 import warnings
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
@@ -27,7 +27,7 @@ def class_key(name: str) -> str:
     key = " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
     if _NUMBER.fullmatch(key) and (number := float(key.replace(",", "."))).is_integer():
         return str(int(number))
-    return "".join(filter(str.isprintable, key))
+    return "".join(filter(str.isprintable, key)).removesuffix(".")
 
 
 def with_labels(images: ImageSet, names: Sequence[str]) -> ImageSet:
@@ -106,8 +106,8 @@ def imagenet_classes() -> dict[str, str]:
 
 
 def _classes_of(names: Iterable[str]) -> tuple[list[str], dict[str, int]]:
-    """The classes in order, each as it was first spelt, and the class of each spelling."""
-    keys = {name: class_key(name) for name in dict.fromkeys(names)}
+    """The classes in order, each as it is most often spelt, and the class of each spelling."""
+    keys = {name: class_key(name) for name, _ in Counter(names).most_common()}
     spelling = {key: name for name, key in reversed(keys.items())}
     ordered = sorted(spelling, key=lambda key: (0, int(key), "") if _is_number(key) else (1, 0, key))
     index = {key: position for position, key in enumerate(ordered)}

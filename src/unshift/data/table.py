@@ -79,6 +79,10 @@ def is_among(heading: str, known: Sequence[str]) -> bool:
     return heading_key(heading) in (*known, *(f"{name}s" for name in known))
 
 
+def is_index(heading: str) -> bool:
+    return heading_key(heading) == "id" or _INDEX_HEADING.fullmatch(heading_key(heading)) is not None
+
+
 def _rows(text: str, separator: str) -> Iterator[Row]:
     lines = io.StringIO(text, newline=None)
     if separator == " ":
@@ -136,9 +140,8 @@ def _file_column(rows: Sequence[Row], named: Sequence[dict[int, int]], path: Pat
         rivals = [at for at in rivals if keep(cell(header, at))] or rivals
     first = max(rivals, key=counts.__getitem__)
     for other in rivals:
-        if not counts[other] or any(named[first].get(line) != at for line, at in named[other].items() if line >= start):
-            if other == first:
-                continue
+        differs = any(named[first].get(line) != at for line, at in named[other].items() if line >= start)
+        if other != first and (differs or not counts[other]):
             raise UnshiftError(
                 f"Both {_title(header, first)} and {_title(header, other)} of {path} could name the images; "
                 "choose one with --file-column."
@@ -162,9 +165,7 @@ def _redundant(header: list[str], rows: Sequence[Row], named: Sequence[dict[int,
         numberings = [[str(first + at) for at in range(len(values))] for first in (0, 1)]
         if len(values) > 2 and (values in numberings or named[column] == named[chosen]):
             return True
-        heading = heading_key(cell(header, column))
-        is_index = bool(header) and (heading == "id" or _INDEX_HEADING.fullmatch(heading) is not None)
-        return is_index or all(map(has_image_suffix, values))
+        return (bool(header) and is_index(cell(header, column))) or all(map(has_image_suffix, values))
 
     return [column for column in range(len(named)) if column != chosen and chosen < len(named) and is_redundant(column)]
 
