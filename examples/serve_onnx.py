@@ -111,7 +111,7 @@ def read_tiff(content: bytes) -> Stored | None:
             claims = [2**page.bitspersample - 1]
         largest, whole_bits = values[..., :colours].max(), [2**bits - 1 for bits in (page.bitspersample, *range(8, 17))]
         white = next((float(top) for top in claims if top > largest or (top == largest and top in whole_bits)), None)
-        orientation, inverted = page.tags.valueof("Orientation", 1), page.photometric == 0
+        orientation, inverted = page.tags.valueof("Orientation", 1), page.tags.valueof("PhotometricInterpretation") == 0
         return Stored(values[..., : colours + (alpha > 0)], orientation, white, None, inverted, alpha == 1)
 
 
@@ -160,7 +160,9 @@ def white_of(image: Stored, others: list[Stored], pixel_max: float | None) -> fl
 
 def to_levels(image: Stored, white: float) -> np.ndarray:
     """Upright pixels in 0..255, over white: bytes, or floats if they have more than 8 bits of precision."""
-    levels = np.clip(image.colours.astype(np.float32) * np.float32(255 / white), 0, 255)
+    shift = (white + 1) / 256  # 8-bit values that were shifted up never quite reach white
+    is_shifted = shift in (4, 16, 64, 256) and np.ptp(image.colours) and not (image.colours % int(shift)).any()
+    levels = np.clip(image.colours.astype(np.float32) * np.float32(1 / shift if is_shifted else 255 / white), 0, 255)
     levels = 255 - levels if image.inverted else levels
     if (alpha := image.values[..., levels.shape[2] :].astype(np.float32)).size:
         opaque = 1 if image.is_float and alpha.max() <= 1 else white

@@ -172,6 +172,7 @@ FORMS = {
     "16-bit-transparent.png": _deep_transparent_corner,
     "12-bit-unscaled.png": _significant_bits(4095),
     "12-bit-scaled.png": _significant_bits(65535),
+    "16-bit-shifted.png": _deep_grey(np.uint16, 256),
     "12-bit.ppm": _twelve_bit_ppm,
     "12-bit.jp2": _twelve_bit_jpeg2000,
     "12-in-16.tif": _tiff(deepened, extratags=[(281, "H", 1, 4095)]),

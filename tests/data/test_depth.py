@@ -29,7 +29,10 @@ def test_a_folder_far_under_the_full_range_ends_the_run_with_the_flag(white, bit
 
 
 @pytest.mark.parametrize("channels", [1, 3])
-@pytest.mark.parametrize("deepen", [deepened, lambda image: np.asarray(image, np.int64) * 4095 // 255])
+@pytest.mark.parametrize(
+    "deepen",
+    [deepened, lambda image: np.asarray(image, np.int64) * 4095 // 255, lambda image: np.asarray(image, np.int64) << 4],
+)
 def test_twelve_bit_copies_give_exactly_the_eight_bit_input(deepen, channels, tmp_path):
     plain = save_pictures(tmp_path / "plain", ["0.png", "1.png"])
     for seed in range(2):
@@ -65,7 +68,7 @@ def test_hot_pixels_and_one_stray_file_do_not_make_a_folder_sixteen_bit(tmp_path
 def test_a_stored_maximum_leaves_files_of_known_range_alone(tmp_path):
     save_pictures(tmp_path, ["0.png"])
     tifffile.imwrite(tmp_path / "1.tif", deepened(picture(), 1023), extratags=[(281, "H", 1, 1023)])
-    tifffile.imwrite(tmp_path / "2.tif", np.asarray(picture(), np.float32) / 255)
+    tifffile.imwrite(tmp_path / "2.tif", np.asarray(picture(), np.float32) / 255, photometric="rgb")
     save_deep(tmp_path / "3.png", deepened(picture(), 65535), significant_bits=10)
     np.testing.assert_array_equal(loaded(tmp_path, pixel_max=4095), [picture()] * 4)
 
@@ -91,7 +94,7 @@ def test_significant_bits_that_could_be_a_dark_picture_follow_the_folder(tmp_pat
 
 
 def test_floats_past_one_need_their_range(tmp_path):
-    tifffile.imwrite(tmp_path / "a.tif", np.asarray(picture(), np.float32))
+    tifffile.imwrite(tmp_path / "a.tif", np.asarray(picture(), np.float32), photometric="rgb")
     with pytest.raises(UnshiftError, match="255 for 8-bit"):
         loaded(tmp_path)
     np.testing.assert_array_equal(loaded(tmp_path, pixel_max=255)[0], picture())

@@ -52,11 +52,11 @@ def test_a_deep_upload_keeps_its_depth(tmp_path):
     np.testing.assert_array_equal(read_image(Image.open(BytesIO(content)), 4095), picture())
 
 
-@pytest.mark.parametrize("name", ["a.png", "a.tif", "a.webp"])
+@pytest.mark.parametrize(("name", "mode"), [("a.png", "RGB"), ("a.tif", "RGB"), ("a.tif", "CMYK"), ("a.webp", "RGB")])
 @pytest.mark.parametrize("orientation", range(1, 9))
-def test_every_orientation_is_turned_as_pillow_turns_it(orientation, name, tmp_path):
+def test_every_orientation_is_turned_as_pillow_turns_it(orientation, name, mode, tmp_path):
     (exif := Image.Exif())[ExifTags.Base.Orientation] = orientation
-    picture().save(tmp_path / name, exif=exif, lossless=True)
+    picture().convert(mode).save(tmp_path / name, exif=exif, lossless=True)
     (tagged := picture()).info["exif"] = exif.tobytes()
     np.testing.assert_array_equal(read_image(tmp_path / name), ImageOps.exif_transpose(tagged))
 

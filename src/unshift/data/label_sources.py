@@ -38,7 +38,8 @@ def labelled_by(images: ImageSet, labels: Labels, multilabel: bool) -> ImageSet:
 
 
 def _joined(images: ImageSet, labels: Labels, multilabel: bool) -> tuple[dict[int, list[str]], list[str]]:
-    files, columns = _files(images), []
+    files = _files(images)
+    columns: list[str] = []
     matches: Iterable[tuple[int, ...]]
     if isinstance(labels, str | os.PathLike | LabelTable):
         table = labels if isinstance(labels, LabelTable) else LabelTable(labels)

@@ -128,7 +128,8 @@ def _namings(model_labels: Sequence[str] | None, n_outputs: int) -> list[_Output
 
 
 def _by_order(images: ImageSet, classes: Sequence[str]) -> _Outputs:
-    if images.files is None or np.ndim(images.labels) == 2:  # a data set's order, or that of a table's columns
+    has_columns = images.labels is not None and images.labels.ndim == 2
+    if images.files is None or has_columns:  # a data set's order is part of its definition, as is a table's
         return _index([[name] for name in classes])
     ordered = sorted(classes)
     warnings.warn(

@@ -86,8 +86,8 @@ def require_readable(images: ImageSet, read_indices: Indices) -> None:
         )
     if (labels := images.labels) is None:
         return
-    gone = np.setdiff1d(*(rows if rows.ndim == 1 else rows.nonzero()[1] for rows in (labels, labels[~lost])))
-    if len(gone):
+    listed, read = (rows if rows.ndim == 1 else rows.nonzero()[1] for rows in (labels, labels[~lost]))
+    if len(gone := np.setdiff1d(listed, read)):
         names, label = images.classes or images.assumed_classes, gone[0]
         members = labels == label if labels.ndim == 1 else labels[:, label] > 0
         raise UnshiftError(

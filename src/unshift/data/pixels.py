@@ -23,7 +23,7 @@ class UnknownRangeError(UnshiftError):
 
 @dataclass(frozen=True)
 class DeepImage:
-    """More than 8 bits a sample, as the file stores them."""
+    """Samples of any depth, as the file stores them."""
 
     values: NDArray  # (height, width, 1 or 3)
     alpha: NDArray | None = None  # (height, width, 1)
@@ -58,7 +58,9 @@ class DeepImage:
     def scaled(self, pixel_max: float | None = None) -> Pixels:
         """The pixels in 0..255, over white where they are transparent."""
         white = self.declared_max or self._white(pixel_max)
-        levels = np.clip(self.values.astype(np.float32) * np.float32(255 / white), 0, 255)
+        if self.values.dtype == np.uint8 and white == 255 and self.alpha is None and not self.white_is_zero:
+            return np.ascontiguousarray(self.values)
+        levels = np.clip(self.values.astype(np.float32) * np.float32(255 / self._top(white)), 0, 255)
         if self.white_is_zero:
             levels = 255 - levels
         if self.alpha is not None:
@@ -68,6 +70,12 @@ class DeepImage:
         # A deep copy of an 8-bit picture takes the 8-bit path, whose resizing rounds, and so gives the very same input.
         rounded, step = np.rint(levels), 1e-3 if self.is_float else min(255 / white, 0.25)
         return rounded.astype(np.uint8) if np.ptp(rounded) and np.abs(levels - rounded).max() < step else levels
+
+    def _top(self, white: float) -> float:
+        """White, unless these are 8-bit values that were shifted up, which never quite reach it."""
+        shift = (white + 1) / 256
+        is_shifted = shift in (4, 16, 64, 256) and np.ptp(self.values) and not (self.values % int(shift)).any()
+        return 255 * shift if is_shifted else white
 
     def _white(self, pixel_max: float | None) -> float:
         if not self.is_float and pixel_max is None and _FAR_UNDER < self.peak <= _FULL_RANGE:

@@ -61,7 +61,7 @@ class Preprocessing(BaseModel):
             return np.array(self._resized(picture)).reshape(*self.size, self.channels)
         if pixels.shape[2] > self.channels:
             pixels = pixels @ _LUMA
-        planes = np.dstack([self._resized(Image.fromarray(plane)) for plane in np.moveaxis(pixels, 2, 0)])
+        planes = np.dstack([np.asarray(self._resized(Image.fromarray(plane))) for plane in np.moveaxis(pixels, 2, 0)])
         return planes.clip(0, 255).repeat(self.channels // planes.shape[2], axis=2)
 
     def _resized(self, picture: Image.Image) -> Image.Image:

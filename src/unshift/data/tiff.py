@@ -37,7 +37,7 @@ def read_tiff(file: IO[bytes]) -> DeepImage | int:
             samples[..., :colours],
             samples[..., colours:] if has_alpha else None,
             premultiplied=alpha == EXTRASAMPLE.ASSOCALPHA,
-            white_is_zero=page.photometric == PHOTOMETRIC.MINISWHITE,
+            white_is_zero=page.tags.valueof("PhotometricInterpretation") == PHOTOMETRIC.MINISWHITE,
             declared_max=_declared_max(page, samples[..., :colours]),
         )
 
