@@ -15,7 +15,7 @@ from unshift.evaluation.comparison import Protocol, compare
 from unshift.evaluation.methods import LAMBDA2, PAPER
 from unshift.evaluation.runner import Execution
 from unshift.evaluation.selection import for_classifier
-from unshift.models.loading import load_classifier
+from unshift.loading import load
 from unshift.models.model import Model
 
 IMAGENET_MODELS = [
@@ -81,8 +81,8 @@ def small_subjects(name, arguments):
     if data.suite != name:
         raise unshift.UnshiftError(f"This experiment is on {name}, and {data.name} is of the {data.suite} suite.")
     data = replace(data, clean=open_dataset(name, root, split="test").spread(None if data.official else 1000))
-    classifiers = [load_classifier(file) for file in arguments.model or ()] or [
-        load_classifier("resnet20", _in_data(arguments, f"models/resnet20-{name}.safetensors"), **preprocessing)
+    classifiers = [load(file) for file in arguments.model or ()] or [
+        load("resnet20", weights=_in_data(arguments, f"models/resnet20-{name}.safetensors"), **preprocessing)
     ]
     training = open_dataset(name, root, split="train")
     return [_subject(classifier, training, data, arguments) for classifier in classifiers]
@@ -96,7 +96,7 @@ def imagenet_subjects(arguments, default_models):
     else:
         data = open_folder(_in_data(arguments, "photos/val"))
     for name in arguments.model or default_models:
-        yield _subject(load_classifier(name), photos, data, arguments)
+        yield _subject(load(name), photos, data, arguments)
 
 
 def _subject(classifier, clean, data, arguments):

@@ -87,7 +87,7 @@ def figure7(arguments):
     figure = new_figure(7, 3.8)
     axes, rows = figure.subplots(), []
     for turn, name in enumerate(("clean", "corrupted")):
-        top1 = np.array([[result.headline_rows[name][method].top1 for method in methods] for result in results])
+        top1 = np.array([[getattr(result, name)[method].top1 for method in methods] for result in results])
         axes.plot(strengths, top1.mean(0), "o-", color=f"C{turn}", ms=4, label=name)
         axes.fill_between(strengths, top1.min(0), top1.max(0), color=f"C{turn}", alpha=0.15, linewidth=0)
         rows.append([name, *map(over_models, top1.T.tolist())])

@@ -28,9 +28,11 @@ def test_prints_a_table_and_writes_a_report(folder, tmp_path):
     lines = succeed("evaluate", *arguments, *MODEL, "-o", tmp_path / "report.html").stdout.splitlines()
     expected = figures(*arguments)
     assert list(expected["methods"]) == ["plain", "npc", "bn-adapt", "tent"]
-    for method, score in expected["corrupted"]["scores"].items():
-        assert next(line for line in lines if line.startswith(method)).split()[1] == f"{score['top1']:.1f}"
-    assert "74 corrupted and 37 clean images" in lines[-3]
+    assert lines[0] == expected["verdict"]
+    for method in expected["methods"]:
+        printed = [line.split()[1] for line in lines if line.startswith(f"{method} ")]
+        assert printed == [f"{expected[row]['scores'][method]['top1']:.1f}" for row in ("clean", "corrupted")]
+    assert "clean" not in "".join(lines).lower()
     assert {path.name for path in tmp_path.iterdir()} == {"classes", calibration.name, "report.html"}
 
 
@@ -38,6 +40,30 @@ def test_by_default_the_15_test_corruptions_at_five_severities(folder):
     result = figures(folder, "--sample", "1", "--method", "plain")
     assert (len(result["by_corruption"]), len(result["by_part"]), result["corrupted"]["images"]) == (15, 75, 75)
     assert "spatter" not in result["by_corruption"]
+
+
+def test_a_folder_gets_a_sample_of_the_corruptions_unless_all_is_asked_for(tmp_path):
+    arguments = (save_classes(tmp_path / "few", 12), "--method", "plain")
+    quick, whole = figures(*arguments), figures(*arguments, "--sample", "all")
+    assert (quick["corrupted"]["images"], whole["corrupted"]["images"]) == (75 * 10, 75 * 12)
+    assert quick["clean"] == whole["clean"]
+    assert "--sample all" in quick["notes"][0]
+
+
+def test_outputs_replace_only_their_own_kind_and_hold_no_absolute_path(folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (folder / "1" / "empty.png").touch()
+    command = ("evaluate", folder, *MODEL, "--corruption", "none", "-o")
+    for output in (tmp_path / "out.json", tmp_path / "out.html"):
+        output.write_text('{"someone": "else"}')
+        assert "would replace" in refusal(*command, output)
+        output.unlink()
+        succeed(*command, output)
+        succeed(*command, output)
+        assert "1/empty.png" in output.read_text()
+        assert str(tmp_path) not in output.read_text()
+    assert json.loads(succeed(*command, "-").stdout)["clean"]["images"] == 37
+    assert {path.name for path in tmp_path.iterdir()} == {"classes", "out.json", "out.html"}
 
 
 def test_a_limit_above_the_datas_size_reports_the_real_count(folder):
@@ -56,14 +82,14 @@ def test_a_folder_from_unshift_corrupt_gives_what_corrupting_on_the_fly_does(fol
     assert stored["by_part"] == figures(folder, *FEW)["by_part"]
     assert stored["clean"] is None
     assert "no snow images" in refusal("evaluate", tmp_path / "stored", *MODEL, "--corruption", "snow")
-    assert "no clean images" in refusal("evaluate", tmp_path / "stored", *MODEL, "--corruption", "none")
+    assert "no uncorrupted images" in refusal("evaluate", tmp_path / "stored", *MODEL, "--corruption", "none")
 
 
 def test_pictures_score_the_same_however_they_were_saved(tmp_path):
     for label in range(3):
         save_forms(tmp_path / "odd" / str(label), tmp_path / "plain" / str(label), seed=100 * label)
     odd, plain = (scores(figures(tmp_path / name, "--corruption", "contrast")) for name in ("odd", "plain"))
-    assert odd == plain
+    assert [odd[key] == plain[key] for key in ("clean", "by_part", "by_class", "confusion")] == [True] * 4
 
 
 def test_an_unreadable_file_is_named_once_skipped_and_counted(folder):
@@ -86,10 +112,12 @@ def test_refusals(folder, tmp_path):
 
 def test_two_processes_give_the_result_of_one(folder, tmp_path):
     (folder / "2" / "empty.png").touch()
+    succeed("calibrate", folder, *MODEL, "-o", folder / "calibration.safetensors")
+    calibrated = (*FEW, "--calibration", folder / "calibration.safetensors", "--device", "cpu")
     launch = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
-    command = ["evaluate", folder, *MODEL, *FEW, "--device", "cpu", "-o", tmp_path / "two.json"]
+    command = ["evaluate", folder, *MODEL, *calibrated, "-o", tmp_path / "two.json"]
     subprocess.run([*launch, "--nproc-per-node", "2", "-m", "unshift", *command], cwd=ROOT, check=True, timeout=600)
     two = json.loads((tmp_path / "two.json").read_text())
-    assert scores(two) == scores(figures(folder, *FEW, "--device", "cpu"))
+    assert scores(two) == scores(figures(folder, *calibrated))
     assert (two["provenance"]["processes"], two["provenance"]["images"]) == (2, 3 * 37)
     assert {path.name for path in tmp_path.iterdir()} == {"classes", "two.json"}

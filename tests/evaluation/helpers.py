@@ -6,9 +6,13 @@ import torch
 from PIL import Image
 from torch import nn
 
+from unshift.data.preprocessing import Preprocessing
+from unshift.loading import load
 from unshift.training import Recipe, fit, seeded
 
 MEAN, STD = (0.5, 0.5, 0.5), (0.25, 0.25, 0.25)
+TINY = Preprocessing(size=(12, 12), mean=MEAN, std=STD)
+NAMES = ["across", "down", "empty"]
 MODEL = ("--model", "tests.evaluation.helpers:trained", "--size", "12", "--mean", "0.5", "--std", "0.25")
 
 
@@ -27,10 +31,10 @@ def labelled(count, seed=0):
     return (pixels.permute(0, 3, 1, 2).contiguous() / 255 - 0.5) / 0.25, labels
 
 
-def save_classes(folder, count):
+def save_classes(folder, count, names="012"):
     for place, (pixels, label) in enumerate(zip(*stripes(count), strict=True)):
-        (folder / str(int(label))).mkdir(parents=True, exist_ok=True)
-        Image.fromarray(pixels.numpy()).save(folder / str(int(label)) / f"{place:03}.png")
+        (folder / names[label]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels.numpy()).save(folder / names[label] / f"{place:03}.png")
     return folder
 
 
@@ -45,6 +49,21 @@ def trained():
     model = untrained()
     fit(model, *labelled(192, seed=1), Recipe(8, learning_rate=0.02, batch_size=32))
     return model
+
+
+def loaded(module=None, **options):
+    return load(module or trained(), **{"size": 12, "mean": MEAN, "std": STD, "classes": NAMES} | options)
+
+
+class Answers(nn.Module):
+    """The trained model, with each class that it finds turned into another."""
+
+    def __init__(self, *turned):
+        super().__init__()
+        self.model, self.turned = trained(), list(turned)
+
+    def forward(self, batch):
+        return 5 * torch.eye(3)[self.turned][self.model(batch).argmax(1)] - 2
 
 
 def scores(result):

@@ -1,5 +1,7 @@
 import copy
 import json
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,7 +10,7 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import unshift
-from tests.evaluation.helpers import MEAN, STD, labelled, scores, stripes, trained, untrained
+from tests.evaluation.helpers import MEAN, STD, Answers, labelled, scores, stripes, trained, untrained
 from unshift import UnshiftError
 from unshift.corruptions import image_rng
 from unshift.training import state
@@ -29,7 +31,7 @@ def calibration():
 @torch.no_grad()
 def test_figures_are_those_of_scoring_by_hand(calibration, capsys):
     (pixels, labels), model = stripes(45), trained()
-    result = unshift.evaluate(model, labelled(45), calibration, **FEW)
+    result = unshift.evaluate(model, labelled(45), calibration, force=True, **FEW)
 
     def corrupted(index):
         rng = image_rng(0, "contrast", 5, index)
@@ -51,7 +53,9 @@ def test_figures_are_those_of_scoring_by_hand(calibration, capsys):
 def test_order_and_batch_size_matter_to_tent_alone(calibration):
     methods = ["npc", "paper-npc", "bn-adapt", "tent"]
     variants = [{}, {"order": "mixed"}, {"batch_size": 7}]
-    first, *others = (evaluate(calibration=calibration, methods=methods, **variant).by_part for variant in variants)
+    first, *others = (
+        evaluate(calibration=calibration, methods=methods, force=True, **variant).by_part for variant in variants
+    )
     for other in others:
         differing = {method for part in first for method in methods if first[part][method] != other[part][method]}
         assert differing == {"tent"}
@@ -112,10 +116,20 @@ def test_says_when_tuning_saw_the_tested_corruptions(calibration):
     assert evaluate(calibration=tuned, methods=["npc"], corruptions="fog").notes == []
 
 
-def test_a_collapse_is_in_the_notes(recwarn):
-    model = untrained()
-    model[-1].bias.data[0] = 50
-    assert "one class on clean" in evaluate(labelled(130), model, corruptions="none").notes[-1]
+def test_a_collapse_is_in_the_notes_and_a_stream_of_one_class_is_none(recwarn):
+    def pushed(weights):
+        optimizer = torch.optim.SGD(weights, 1e-3)
+        optimizer.register_step_post_hook(lambda *_: weights[-1].data[0].add_(5))
+        return optimizer
+
+    methods = {"tent": unshift.Tent(trained(), optimizer=pushed), "lazy": Answers(0, 0, 0), "sound": trained()}
+    images, labels = labelled(240)
+    notes = evaluate((images, labels), methods=methods, corruptions="none").notes
+    assert [note.partition(":")[0] for note in notes] == [
+        f"{name} collapsed on the images as given" for name in ("tent", "lazy")
+    ]
+    methods = {"tent": unshift.Tent(trained()), "lazy": Answers(0, 0, 0)}
+    assert evaluate((images[labels == 0], labels[labels == 0]), methods=methods, corruptions="none").notes == []
     assert not recwarn
 
 
@@ -165,12 +179,71 @@ def test_a_killed_run_resumes_to_the_same_result(tmp_path, monkeypatch, order, d
     assert not list(tmp_path.iterdir())
 
 
+class Tiring(Counting):
+    """A stream method whose answers depend on how many batches it has seen since its reset."""
+
+    def reset(self):
+        self.seen = 0
+
+    def forward(self, batch):
+        self.seen += 1
+        return super().forward(batch).roll(self.seen // 3, dims=1)
+
+
+@pytest.mark.parametrize("wrap", [lambda module: module, nn.Sequential])
+def test_anything_with_reset_is_a_stream_method_also_after_a_resume(tmp_path, monkeypatch, wrap):
+    monkeypatch.setattr(state, "SECONDS_BETWEEN_SAVES", 0)
+    together = evaluate(methods={"own": wrap(Tiring())})
+    alone = evaluate(methods={"own": wrap(Tiring())}, corruptions="contrast", severities=[2])
+    assert together.by_part["contrast/2"] == alone.by_part["contrast/2"]
+    assert 50 < together.clean["own"].top1 < 80
+    with pytest.raises(Killed):
+        evaluate(methods={"own": wrap(Tiring(dies_at=7))}, resume=tmp_path / "state")
+    assert scores(evaluate(methods={"own": wrap(Tiring())}, resume=tmp_path / "state")) == scores(together)
+
+
+def test_a_resume_with_other_weights_or_from_another_release_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(state, "SECONDS_BETWEEN_SAVES", 0)
+
+    def run(model=None, own=None, dies_at=None):
+        evaluate(
+            model=model, methods={"own": own or trained(), "counter": Counting(dies_at)}, resume=tmp_path / "state"
+        )
+
+    with pytest.raises(Killed):
+        run(dies_at=4)
+    with pytest.raises(UnshiftError, match="differs in weights"):
+        run(model=untrained().eval())
+    with pytest.raises(UnshiftError, match="differs in the methods' weights"):
+        run(own=untrained().eval())
+    shutil.copy(Path(__file__).parents[1] / "stored/run-state-v1.safetensors", tmp_path / "state")
+    with pytest.raises(UnshiftError, match=r"the release that wrote it.*delete the file"):
+        run()
+
+
+@pytest.mark.parametrize("error", [torch.OutOfMemoryError("CUDA out of memory"), MemoryError()])
+def test_out_of_memory_names_the_method_and_the_way_out(monkeypatch, error):
+    def backward(*_):
+        raise error
+
+    monkeypatch.setattr(torch.Tensor, "backward", backward)
+    with pytest.raises(UnshiftError, match="tent method ran out of memory on batches of 16; give a smaller --batch"):
+        evaluate()
+
+
+def test_tensors_that_are_finer_than_8_bits_reach_the_model_as_they_are():
+    images, seen, model = torch.rand(6, 3, 12, 12) / 100, [], untrained()
+    model.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+    evaluate((images, [0] * 6), model, methods=[], corruptions="none")
+    torch.testing.assert_close(seen[-1].flatten().sort().values, images.flatten().sort().values, atol=1e-6, rtol=0)
+
+
 def test_json_keeps_the_keys_of_version_1(tmp_path):
     evaluate().save(tmp_path / "result.json")
     saved = json.loads((tmp_path / "result.json").read_text())
-    assert (saved["format"], saved["format_version"]) == ("unshift-evaluation", 1)
+    assert (saved["format"], saved["format_version"]) == ("unshift-evaluation", 2)
     assert {"methods", "clean", "corrupted", "by_corruption", "by_severity", "by_part", "notes"} < set(saved)
-    assert set(saved["by_part"]["contrast/2"]["scores"]["tent"]) == {"top1", "gain", "low", "high"}
+    assert set(saved["by_part"]["contrast/2"]["scores"]["tent"]) == {"top1", "gain", "low", "high", "balanced", "f1"}
     assert set(saved["methods"]["tent"]) == {"description", "ms_per_image", "mce", "mce_19"}
     assert {"weights", "versions", "images", "seed", "reset", "official", "origin"} < set(saved["provenance"])
 
@@ -180,7 +253,7 @@ def test_json_keeps_the_keys_of_version_1(tmp_path):
     [
         ({"images": labelled(6)[0]}, "class indices"),
         ({"images": TensorDataset(labelled(6)[0])}, "class indices"),
-        ({"images": "photos/"}, "class indices"),
+        ({"images": "photos/"}, "unshift.load"),
         ({"images": []}, "no images"),
         ({"images": (labelled(6)[0], [0, 1])}, "6 images and 2 labels"),
         ({"images": (labelled(2)[0], [0, 3])}, "labels go up to 3"),

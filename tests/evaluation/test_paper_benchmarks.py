@@ -24,7 +24,7 @@ def arguments(tmp_path, monkeypatch):
     model = untrained().eval()
     model[-1].bias.data[0] = 1000  # always "airplane", which is right for a third of the images
     classifier = Model("tiny", model, Preprocessing(size=(32, 32), mean=(0,) * 3, std=(1,) * 3), CLASSES)
-    monkeypatch.setattr("benchmarks.paper.subjects.load_classifier", lambda file: classifier)
+    monkeypatch.setattr("benchmarks.paper.subjects.load", lambda file: classifier)
     return list(map(str, ["--clean", tmp_path, "--corrupted", corrupted, "--output", tmp_path, "--model", "a", "b"]))
 
 

@@ -10,21 +10,31 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from unshift.baselines.errors import NotApplicableError
 from unshift.errors import UnshiftError
+from unshift.models.model import module_of
 from unshift.modules import shadow
 
 
 class BNAdapt(nn.Module):
     """Normalise with a blend of each BatchNorm layer's stored statistics and those of the input.
 
-    The stored statistics count for `prior` images: 0 ignores them, and infinity is the plain model. Each image is
-    treated alone unless `pool` is set, when a batch shares its statistics. Nothing carries over between calls.
+    It is called as the model is, and returns what the model does. Nothing carries over between calls.
+
+    Args:
+        model: a module or a `Model`. It is left unchanged.
+        prior: how many images the stored statistics count for: 0 ignores them, and infinity is the plain model.
+        pool: let a batch share its statistics. By default each image is treated alone.
+
+    Example:
+        outputs = unshift.BNAdapt(model, prior=4)(batch)
+
+    Paper: Schneider et al., "Improving robustness against common corruptions by covariate shift adaptation", 2020.
     """
 
     def __init__(self, model: nn.Module, prior: float = 16, *, pool: bool = False) -> None:
         super().__init__()
         if not prior >= 0:
             raise UnshiftError(f"The prior is a number of images and cannot be {prior}.")
-        self.model = shadow(model)
+        self.model = shadow(module_of(model))
         self.prior, self.pool = prior, pool
         layers = [
             layer for layer in self.model.modules() if isinstance(layer, _BatchNorm) and layer.track_running_stats
@@ -42,6 +52,9 @@ class BNAdapt(nn.Module):
     def train(self, mode: bool = True) -> Self:
         """Stay in eval mode: training would write to the statistics that the caller's model shares."""
         return super().train(False)
+
+    def extra_repr(self) -> str:
+        return f"{'a batch' if self.pool else 'one image'} at a time, prior {self.prior:g}"
 
 
 def _restandardise(layer: Any, args: tuple[Tensor, ...], *, prior: float, pool: bool) -> tuple[Tensor, ...]:

@@ -11,8 +11,10 @@ from torch import Tensor, nn, optim
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from unshift.baselines.collapse import CollapseWarning, CollapseWatch
 from unshift.baselines.errors import NotApplicableError
-from unshift.models.task import scores_of
+from unshift.models.model import Model, module_of
+from unshift.models.task import Task, detect_task, scores_of
 from unshift.modules import shadow
 
 MakeOptimizer = Callable[[list[nn.Parameter]], optim.Optimizer]
@@ -21,45 +23,56 @@ IMAGENET_OPTIMIZER: MakeOptimizer = partial(optim.SGD, lr=2.5e-4, momentum=0.9)
 CIFAR_OPTIMIZER: MakeOptimizer = partial(optim.Adam, lr=1e-3)
 
 _NORMS = (_BatchNorm, nn.GroupNorm, nn.LayerNorm)
-_WATCHED_PREDICTIONS = 128
-_COLLAPSED_SHARE = 0.9
-
-
-class CollapseWarning(UserWarning):
-    """Tent gives nearly every image the same class."""
 
 
 class Tent(nn.Module):
     """Lower the entropy of each batch's predictions by one step on the normalisation layers' scales and shifts.
 
     A call returns the output from before its step, and the step is kept for later calls until `reset()`. So use one
-    Tent for one stream, from one thread. `optimizer` builds the optimiser from a list of parameters; the default is
-    the paper's for ImageNet. An image that is not finite is left out of the batch, and gets an output of NaN.
+    Tent for one stream, from one thread. An image that is not finite is left out of the batch, and gets an output of
+    NaN. If the answers crowd into far fewer classes than the model's own, Tent warns and `.collapsed` is true.
+
+    Args:
+        model: a module, or a `Model`, whose task then defines the entropy. It is left unchanged.
+        optimizer: builds the optimiser from a list of parameters. The default is the paper's for ImageNet.
+
+    Example:
+        tent = unshift.Tent(model)
+        outputs = [tent(batch) for batch in stream]
+
+    Paper: Wang et al., "Tent: fully test-time adaptation by entropy minimization", ICLR 2021.
     """
 
     @torch.inference_mode(False)
     def __init__(self, model: nn.Module, *, optimizer: MakeOptimizer = IMAGENET_OPTIMIZER) -> None:
         super().__init__()
-        self.model = copy.deepcopy(shadow(model))
-        norms = [layer for layer in self.model.modules() if isinstance(layer, _NORMS)]
-        self.adapted = list(dict.fromkeys(weight for layer in norms for weight in layer.parameters(recurse=False)))
+        self.model = copy.deepcopy(shadow(module_of(model)))
+        self.task = model.task if isinstance(model, Model) else None  # a bare module's shows in its first output
+        self.adapted = _norm_weights(self.model)
         if not self.adapted:
             raise NotApplicableError("Tent needs BatchNorm, GroupNorm or LayerNorm weights, and this model has none.")
-        for layer in norms:
-            if isinstance(layer, _BatchNorm):
-                layer.track_running_stats = False
-                layer.register_forward_pre_hook(_use_batch_statistics)
-        self._initial = [weight.requires_grad_().detach().clone() for weight in self.adapted]
+
+        # The model before any step: with its stored statistics, and with each batch's.
+        self._references = nn.ModuleList([shadow(self.model)])
+        for weight in _norm_weights(self._references[0]):
+            weight.data = weight.data.clone()
+        if any(isinstance(layer, _BatchNorm) for layer in self.model.modules()):
+            self._references.append(_with_batch_statistics(shadow(self._references[0])))
+
+        _with_batch_statistics(self.model)
+        for weight in self.adapted:
+            weight.requires_grad_()
         self._make_optimizer = optimizer
         self.eval().reset()
 
     @torch.inference_mode(False)
     def reset(self) -> None:
         """Forget every step taken."""
-        for weight, initial in zip(self.adapted, self._initial, strict=True):
+        for weight, initial in zip(self.adapted, _norm_weights(self._references[0]), strict=True):
             weight.detach().copy_(initial)
         self.optimizer = self._make_optimizer(self.adapted)
-        self.recent = torch.full((_WATCHED_PREDICTIONS,), -1)  # the latest predicted classes
+        self.watch = CollapseWatch(len(self._references))
+        self._warned = False
 
     @torch.inference_mode(False)
     @torch.enable_grad()
@@ -69,39 +82,58 @@ class Tent(nn.Module):
         if not finite.any():
             with torch.no_grad():
                 return self.model(*args, **kwargs)
-        # Indexing also copies, and autograd cannot use a tensor that was made in inference mode.
-        args, kwargs = tree_map_only(Tensor, partial(_rows, kept=finite), (args, kwargs))
 
-        output = self.model(*args, **kwargs)
-        logits = scores_of(output).float()
-        entropy = -(logits.softmax(1) * logits.log_softmax(1)).sum(1).mean()
-        entropy.backward()
+        def run(model: nn.Module) -> Any:
+            # Indexing also copies, and autograd cannot use a tensor that was made in inference mode.
+            own_args, own_kwargs = tree_map_only(Tensor, partial(_rows, kept=finite), (args, kwargs))
+            return model(*own_args, **own_kwargs)
+
+        output = run(self.model)
+        task = self.task = self.task or detect_task(nn.Identity(), scores_of(output).detach())
+        logits = task.logits(output)
+        task.entropy(logits).mean().backward()
         if nn.utils.get_total_norm([weight.grad for weight in self.adapted if weight.grad is not None]).isfinite():
             self.optimizer.step()
         self.optimizer.zero_grad()
 
-        self._watch(logits.argmax(1).cpu())
+        self._watch(task, logits.detach(), run)
         return tree_map_only(Tensor, partial(_restore_rows, kept=finite), output)
 
     @property
     def collapsed(self) -> bool:
-        """Whether one class has nearly all of the latest predictions."""
-        commonest = self.recent.mode().values
-        return bool(commonest >= 0 and (self.recent == commonest).float().mean() >= _COLLAPSED_SHARE)
+        """Whether the steps have crowded the latest answers into far fewer classes than the model's own."""
+        return self.watch.collapsed
 
     def train(self, mode: bool = True) -> Self:
         """Stay in eval mode, so that dropout stays off."""
         return super().train(False)
 
-    def _watch(self, predicted: Tensor) -> None:
-        already = self.collapsed
-        self.recent.copy_(torch.cat([self.recent, predicted])[-_WATCHED_PREDICTIONS:])
-        if self.collapsed and not already:
+    def extra_repr(self) -> str:
+        return f"one step a batch, {type(self.optimizer).__name__} at {self.optimizer.defaults['lr']:g}"
+
+    @torch.no_grad()
+    def _watch(self, task: Task, logits: Tensor, run: Callable[[nn.Module], Any]) -> None:
+        self.watch.observe(task, logits, lambda: [task.logits(run(model)) for model in self._references])
+        if not self._warned and self.collapsed:
+            self._warned = True
             message = (
-                f"Tent's predictions have collapsed: nearly all of the last {_WATCHED_PREDICTIONS} are class "
-                f"{int(self.recent.mode().values)}. Unless the images are, reset() and use larger, mixed batches."
+                f"Tent has collapsed: its latest answers crowd into about {self.watch.spread:.0f} of the "
+                "classes, and the model's own do not. Call reset(), and use a lower rate or larger batches."
             )
             warnings.warn(message, CollapseWarning, stacklevel=2)
+
+
+def _norm_weights(model: nn.Module) -> list[nn.Parameter]:
+    norms = [layer for layer in model.modules() if isinstance(layer, _NORMS)]
+    return list(dict.fromkeys(weight for layer in norms for weight in layer.parameters(recurse=False)))
+
+
+def _with_batch_statistics(model: nn.Module) -> nn.Module:
+    for layer in model.modules():
+        if isinstance(layer, _BatchNorm):
+            layer.track_running_stats = False
+            layer.register_forward_pre_hook(_use_batch_statistics)
+    return model
 
 
 def _use_batch_statistics(layer: Any, args: tuple[Tensor, ...]) -> None:

@@ -1,37 +1,39 @@
 """`unshift evaluate`"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 from unshift.cli import inputs, options
 from unshift.cli.console import Skipped, note, print_json, print_table, say
-from unshift.errors import UnshiftError
+from unshift.files import beside, is_stdout
 
 if TYPE_CHECKING:
-    from unshift.data.datasets import CorruptedSet
-    from unshift.data.imageset import ImageSet
     from unshift.evaluation.result import Evaluation
-    from unshift.models.model import Model
+    from unshift.evaluation.rows import Row
 
 _IMAGES = (
-    "A labelled folder; mnist, usps, svhn, cifar10, mnist-c, cifar10-c or imagenet-c, as NAME or NAME:DIR; "
-    "or the path of a corrupted set."
+    "A labelled folder or a list of files; mnist, usps, svhn, cifar10, mnist-c, cifar10-c or imagenet-c, as NAME or "
+    "NAME:DIR; or the path of a corrupted set."
 )
+_OUTPUT = "A report ending in .html, or the figures in .json; - sends the figures to stdout."
 _METHODS = "npc, paper-npc, bn-adapt, tent or plain. Repeat it for several. Default: npc, bn-adapt and tent."
 _CORRUPTIONS = "A corruption, repeated for several; or all, or none. Default: the 15 that benchmarks score."
 _ORDER = "sorted shows one corruption and severity at a time; mixed shuffles them together."
-_SAMPLE = "Use N images for each corruption and severity, other ones each time. Much quicker."
+_SAMPLE = (
+    "Use N images for each corruption and severity, other ones each time. Default: all, but a few of your own files "
+    "unless --corruption, --severity or --limit is given."
+)
 _BATCH = "Images in each pass through the model. Default: Tent's, 64 for the imagenet suite and otherwise 200."
+_FORCE = "Use the full correction, without the check that predict makes of a folder."
+_MOST_CLASSES = 20
 
 
 def evaluate(
     images: Annotated[str, Argument(metavar="IMAGES", help=_IMAGES)],
     model: options.Model,
-    output: Annotated[
-        Path | None, Option("--output", "-o", metavar="PATH", help="A report ending in .html, or figures in .json.")
-    ] = None,
+    output: Annotated[Path | None, Option("--output", "-o", metavar="PATH", help=_OUTPUT)] = None,
     calibration: options.CalibrationFile = None,
     method: Annotated[list[str] | None, Option("--method", metavar="NAME", help=_METHODS)] = None,
     corruption: Annotated[list[str] | None, Option("--corruption", metavar="NAME", help=_CORRUPTIONS)] = None,
@@ -44,17 +46,23 @@ def evaluate(
     ] = None,
     order: Annotated[str, Option("--order", metavar="NAME", help=_ORDER)] = "sorted",
     limit: options.Limit = None,
-    sample: Annotated[int | None, Option("--sample", metavar="N", min=1, help=_SAMPLE)] = None,
+    sample: Annotated[str | None, Option("--sample", metavar="N|all", help=_SAMPLE)] = None,
     strength: options.Strength = None,
+    force: Annotated[bool, Option("--force", help=_FORCE)] = False,
     prior: Annotated[
         float | None, Option("--prior", metavar="N", help="BN-adapt's prior. Default: the NP-C paper's for the suite.")
     ] = None,
     labels: options.Labels = None,
+    file_column: options.FileColumn = None,
+    label_column: options.LabelColumn = None,
     download: options.Download = False,
     weights: options.Weights = None,
+    classes: options.Classes = None,
+    task: options.Task = None,
     mean: options.Mean = None,
     std: options.Std = None,
     size: options.Size = None,
+    pixel_max: options.PixelMax = None,
     seed: options.Seed = 0,
     device: options.Device = "auto",
     batch_size: Annotated[int | None, Option("--batch-size", metavar="N", min=1, help=_BATCH)] = None,
@@ -63,97 +71,127 @@ def evaluate(
 ) -> None:
     """Measure whether NP-C, BN-adapt or Tent helps a model.
 
-    Scores each beside the plain model on the same labelled images, as they are and under corruption. With --output,
-    a stopped run resumes when the same command is given again.
+    Scores each beside the plain model on the same labelled images, as given and under corruption, and opens with a
+    verdict. With --output, a stopped run resumes when the same command is given again.
 
     Example:
-      unshift evaluate photos/ --model timm/resnet50.a1_in1k --sample 20 -o report.html
+      unshift evaluate photos/ --model timm/resnet50.a1_in1k --corruption none -o report.html
     """
-    from unshift import distributed
-    from unshift.evaluation.comparison import Protocol, compare
+    count, table = _sample(sample), inputs.label_table(labels, file_column, label_column)
+
+    from unshift import distributed, evaluation
     from unshift.evaluation.methods import DEFAULT_METHODS
     from unshift.evaluation.result import check_output
-    from unshift.evaluation.runner import Execution
-    from unshift.evaluation.selection import for_classifier
 
     if output is not None:
         check_output(output)
-        inputs.protect_inputs(output, model, weights, calibration, labels)
-    source = _open_source(images, labels, download)
-    found = inputs.find_calibration(calibration, model, weights)
-    classifier = inputs.open_classifier(model, weights, mean, std, size, device=device, calibration=found)
-    data = for_classifier(source, classifier, suite=suite, seed=seed)
-    methods, corruptions = method or DEFAULT_METHODS, corruption or "test"
-    protocol = Protocol(methods, corruptions, severity, order, limit, sample, batch_size, strength, prior, seed)
-    resume = None if output is None else output.with_name(f"{output.name}.resume")
-
+    loaded = inputs.open_model(
+        model,
+        weights=weights,
+        classes=classes,
+        task=task,
+        size=size,
+        mean=mean,
+        std=std,
+        pixel_max=pixel_max,
+        calibration=calibration or "auto",
+        device=device,
+    )
     with distributed.job():
-        if distributed.is_main() and not (sample or limit or corruption or severity):
-            note("Scoring every image under every corruption; --sample 20 gives a first answer much sooner.")
-        execution = Execution(resume, workers, distributed=True, on_skip=Skipped(), progress=distributed.is_main())
-        result = compare(_named(classifier, model, weights), data, found, protocol, execution)
-    if result is None:
-        return
+        result = evaluation.evaluate(
+            loaded,
+            images,
+            methods=method or DEFAULT_METHODS,
+            corruptions=corruption or "test",
+            severities=severity or None,
+            suite=suite,
+            order=order,
+            limit=limit,
+            sample=count,
+            batch_size=batch_size,
+            seed=seed,
+            resume=beside(output, ".resume"),
+            progress=True,
+            labels=table,
+            download=download,
+            strength=strength,
+            prior=prior,
+            force=force,
+            workers=workers,
+            distributed=True,
+            on_skip=Skipped(),
+        )
+        if not distributed.is_main():
+            return
     try:
         if output is not None:
             result.save(output)
+        if output is not None and not is_stdout(output):
             note(f"Wrote {output}.")
     finally:  # hours of work are shown even if the disk is full
-        _show(result, as_json)
+        _show(result, as_json and not is_stdout(output))
 
 
-def _open_source(source: str, labels: Path | None, download: bool) -> "ImageSet | CorruptedSet":
-    from unshift.data.datasets import BENCHMARKS, find_corrupted, open_benchmark
-
-    name, folder = inputs.name_and_folder(source)
-    if Path(source).exists():
-        stored = find_corrupted(source)
-    elif name in BENCHMARKS:
-        stored = open_benchmark(name, folder, download=download, progress=True)
-    else:
-        stored = None
-    if stored is None:
-        return inputs.open_images(source, labels=labels, download=download)
-    if labels is not None:
-        raise UnshiftError(f"The corrupted set {stored.name} has its own labels; leave out the label file.")
-    return stored
-
-
-def _named(classifier: "Model", model: str, weights: Path | None) -> "Model":
-    """The classifier under a name that says which weights it has."""
-    file = weights or Path(model)
-    return classifier.replace(name=f"{classifier.name} ({file.name})") if file.is_file() else classifier
+def _sample(text: str | None) -> int | Literal["all"] | None:
+    if text is None or text == "all":
+        return "all" if text else None
+    if not text.isdecimal() or not int(text):
+        raise BadParameter(f"{text!r} is not a number from 1, or all.", param_hint="--sample")
+    return int(text)
 
 
 def _show(result: "Evaluation", as_json: bool) -> None:
-    for remark in [*(f"{name} was left out: {why}" for name, why in result.not_applicable.items()), *result.notes]:
+    if as_json:
+        print_json(result.to_dict())
+    else:
+        _print_tables(result)
+    for remark in [*result.remarks(), *result.notes]:
         note(remark)
     skipped = Skipped()
     skipped.reasons = dict.fromkeys(result.skipped)
     skipped.report()
-    if as_json:
-        print_json(result.to_dict())
-        return
+
+
+def _print_tables(result: "Evaluation") -> None:
+    say(f"{result.verdict}\n")
+    for place, (name, row) in enumerate(result.headline_rows.items()):
+        cells = {method: _cells(result, row, method, timed=place == 0) for method in result.methods}
+        heading = f"{name.capitalize()} ({row.images:,})"
+        print_table([heading, *cells["plain"]], ([method, *own.values()] for method, own in cells.items()))
+        say()
+        if place == 0:
+            _print_classes(result)
     for heading, rows in (("Top-1 by corruption", result.by_corruption), ("Top-1 by severity", result.by_severity)):
         if len(rows) > 1:
-            cells = ([name, *(f"{score.top1:.1f}" for score in row.scores.values())] for name, row in rows.items())
-            print_table([heading, *result.methods], cells)
+            lines = ([name, *(f"{score.top1:.1f}" for score in row.scores.values())] for name, row in rows.items())
+            print_table([heading, *result.methods], lines)
             say()
-    columns = {name: _summary_cells(result, name) for name in result.methods}
-    print_table(["Method", *dict(columns["plain"])], ([name, *dict(cells).values()] for name, cells in columns.items()))
     how = result.provenance
-    counts = " and ".join(f"{row.images:,} {name}" for name, row in result.headline_rows.items())
-    say(f"\n{how['model']}, weights {how['weights']}, on {counts} images of {how['data']} ({how['origin']}).")
+    say(f"{how['model']}, weights {how['weights']}, on {how['data']} ({result.origin}).")
     say(f"Order {how['order']}, seed {how['seed']}; resets: {how['reset']}.")
     say(f"{', '.join(f'{name} {version}' for name, version in how['versions'].items())}; {how['hardware']}.")
 
 
-def _summary_cells(result: "Evaluation", method: str) -> list[tuple[str, str]]:
-    cells, summary = [], result.methods[method]
-    for name, row in result.headline_rows.items():
-        score = row[method]
-        gain = f"{score.gain:+.1f} ({score.low:+.1f} to {score.high:+.1f})" if method in result.rivals else ""
-        cells += [(name.capitalize(), f"{score.top1:.1f}"), (f"{name.capitalize()} gain (95%)", gain)]
-    errors = {"mCE (15)": summary.mce, "mCE (19)": summary.mce_19}
-    cells += [(name, f"{error:.1f}") for name, error in errors.items() if error is not None]
-    return [*cells, ("ms/image", f"{summary.ms_per_image:.2f}")]
+def _cells(result: "Evaluation", row: "Row", method: str, timed: bool) -> dict[str, str]:
+    score, summary, rival = row[method], result.methods[method], method in result.rivals
+    cells = {
+        "All labels right" if result.multilabel else "Top-1": f"{score.top1:.1f}",
+        "Gain (95%)": f"{score.gain:+.1f} ({score.low:+.1f} to {score.high:+.1f})" if rival else "",
+        "Balanced": f"{score.balanced:.1f}",
+        "Macro F1": f"{score.f1:.1f}",
+    }
+    if row is result.corrupted:
+        errors = {"mCE (15)": summary.mce, "mCE (19)": summary.mce_19}
+        cells |= {name: f"{error:.1f}" for name, error in errors.items() if error is not None}
+    return cells | ({"ms/image": f"{summary.ms_per_image:.2f}"} if timed else {})
+
+
+def _print_classes(result: "Evaluation") -> None:
+    shown = result.weakest_classes(_MOST_CLASSES)
+    lines = (
+        [name, f"{row.images:,}", *(f"{s.recall:.1f}" for s in row.scores.values())] for name, row in shown.items()
+    )
+    print_table(["Recall by class", "Images", *result.methods], lines)
+    if more := sum(row.images > 0 for row in result.by_class.values()) - len(shown):
+        say(f"These are the plain model's weakest; the report and the JSON have the other {more:,}.")
+    say()

@@ -1,68 +1,155 @@
 """`unshift.evaluate`"""
 
-from collections.abc import Mapping, Sequence
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Literal
 
-from torch import nn
+import numpy as np
+from torch import Tensor, nn
 
+from unshift.data.datasets import BENCHMARKS, CorruptedSet, find_corrupted, open_benchmark
+from unshift.data.imageset import ImageSet
+from unshift.data.loading import OnSkip
+from unshift.data.sources import ImageSources, Labels, is_image_source, name_and_folder, open_images
+from unshift.errors import UnshiftError
 from unshift.evaluation.comparison import Protocol, compare
-from unshift.evaluation.methods import DEFAULT_METHODS
+from unshift.evaluation.methods import DEFAULT_METHODS, Methods
 from unshift.evaluation.result import Evaluation
 from unshift.evaluation.runner import Execution
-from unshift.evaluation.selection import Corruptions, generate
-from unshift.evaluation.tensors import LabelledImages, spooled
+from unshift.evaluation.selection import Corruptions, for_classifier, generate
+from unshift.evaluation.tensors import LabelledImages, model_for, spooled
 from unshift.files import PathLike
 from unshift.models.model import Model
 from unshift.modules import require_eager
 from unshift.npc import Calibration
+from unshift.npc.calibrated import calibration_of
 from unshift.npc.corrected import for_model
+
+_TEST_PARTS = 75  # 15 corruptions at five severities
+_LEAST_SAMPLE = 10
 
 
 def evaluate(
     model: nn.Module,
-    images: LabelledImages,
+    images: ImageSources | CorruptedSet | LabelledImages,
     calibration: Calibration | None = None,
     *,
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
-    methods: Sequence[str] | Mapping[str, nn.Module] = DEFAULT_METHODS,
+    methods: Methods = DEFAULT_METHODS,
     corruptions: Corruptions = "test",
     severities: Sequence[int] | None = None,
     suite: str | None = None,
     order: str = "sorted",
     limit: int | None = None,
-    sample: int | None = None,
+    sample: int | Literal["all"] | None = None,
     batch_size: int | None = None,
     seed: int = 0,
     resume: PathLike | None = None,
     progress: bool = False,
+    labels: Labels | None = None,
+    download: bool = False,
+    strength: float | None = None,
+    prior: float | None = None,
+    force: bool = False,
+    workers: int | None = None,
+    distributed: bool = False,
+    on_skip: OnSkip | None = None,
 ) -> Evaluation:
-    """Score the plain model and each method on the same labelled images, as they are and under corruption.
-
-    Print the result for its findings, or `.save()` it as .html or .json. It runs on the model's device.
+    """Score the plain model and each method on the same labelled images, as given and under corruption.
 
     Args:
-        images: `(images, labels)`, or a Dataset or iterable of such pairs, as the model takes them. They are read
-            once, and rounded to 8-bit pixels.
-        mean, std: how pixels in 0..1 were normalised. Default: as the calibration records, else not at all.
+        model: a `Model` or a module. It runs on its own device, and is left unchanged.
+        images: `(images, labels)` as the model takes them, or a Dataset or iterable of such pairs. With a `Model`,
+            also a folder, a list of paths or PIL images, a data set's name, or a corrupted set's name or path.
+        calibration: for "npc". Default: the one that the `Model` carries.
+        mean, std: how tensors' pixels in 0..1 were normalised. Default: as the `Model` or the calibration records.
         methods: names from "npc", "paper-npc", "bn-adapt" and "tent", or your own modules by name. The plain model is
-            always there. A method that does not apply to the model is left out, and the result says why.
+            always there. A module with `reset()` is taken to keep state, and is reset before each stream.
         corruptions: "test" for the 15 that benchmarks score, "all", "none", or names.
+        severities: from 1 to 5. Default: all.
         suite: whose constants the corruptions use: "imagenet", "cifar10" or "mnist". Default: by image size.
-        order: "sorted" shows one corruption and severity at a time; "mixed" shuffles them together. Only Tent cares.
+        order: "sorted" makes a stream of each corruption and severity; "mixed" shuffles them into one.
         limit: use at most this many of the images.
-        sample: use this many images for each corruption and severity, other ones each time.
+        sample: use this many images for each corruption and severity, other ones each time, or "all". Default: all,
+            but a small sample of your own files if `corruptions`, `severities` and `limit` are left as they are.
         batch_size: default 64 for the imagenet suite and otherwise 200, as in Tent's paper.
+        seed: fixes the corruptions, the samples and the order.
         resume: a file in which the run keeps its place. The same call continues from it, and deletes it at the end.
+        progress: show a bar on stderr.
+        labels: a table, a mapping from file to class name, or a name for each image. Default: the class folders.
+        download: fetch a named data set that is absent.
+        strength: one strength for every site of "npc", used in full.
+        prior: of "bn-adapt". Default: the NP-C paper's for the suite.
+        force: give "npc" its full correction. By default it checks each stream first, as `predict` checks a folder.
+        workers: threads that prepare images.
+        distributed: share the work between the processes of the torch.distributed job. Each gets the result.
+        on_skip: called with the index and the error of each unreadable file.
+
+    Returns:
+        An `Evaluation`. Print it for the verdict and the findings, or `.save()` it as .html or .json.
+
+    Example:
+        result = unshift.evaluate(unshift.load("model.safetensors"), "this_week/", corruptions="none")
+        print(result.verdict, result.clean["tent"].balanced)
+
+    Paper: the corruptions and mCE are from Hendrycks and Dietterich, "Benchmarking neural network robustness to common
+    corruptions and perturbations", ICLR 2019.
     """
     require_eager(model)
-    if calibration is not None:
-        calibration = for_model(model, calibration)
-        if (recorded := calibration.preprocessing) is not None:
-            mean, std = recorded.mean if mean is None else mean, recorded.std if std is None else std
-    protocol = Protocol(methods, corruptions, severities, order, limit, sample, batch_size, seed=seed)
-    with spooled(images, mean, std, limit, seed) as (clean, preprocessing):
-        classifier = Model(type(model).__name__, model, preprocessing)
-        data = generate(clean, preprocessing, suite=suite, seed=seed)
-        result = compare(classifier, data, calibration, protocol, Execution(resume, progress=progress))
-    assert result is not None
-    return result
+    calibration = calibration_of(model) if calibration is None else for_model(model, calibration)
+    count = None if sample == "all" else sample
+    protocol = Protocol(methods, corruptions, severities, order, limit, count, batch_size, strength, prior, seed, force)
+    execution = Execution(resume, workers, distributed, on_skip, progress)
+
+    if not (isinstance(images, CorruptedSet) or is_image_source(images)):
+        if labels is not None and not isinstance(images, Tensor | np.ndarray):
+            raise UnshiftError("These images bring their own labels; `labels` goes with files, or with one tensor.")
+        known = model.preprocessing if isinstance(model, Model) else calibration and calibration.preprocessing
+        pairs = images if labels is None else (images, labels)
+        with spooled(pairs, known, mean, std, limit, seed) as (given, preprocessing):
+            model, given = model_for(model, given, preprocessing)
+            data = generate(given, preprocessing, suite=suite, seed=seed)
+            return compare(model, data, calibration, protocol, execution)
+
+    if not isinstance(model, Model):
+        raise UnshiftError("Image files need a Model, which knows how to prepare them: unshift.load(module, size=...).")
+    if mean is not None or std is not None:
+        raise UnshiftError("Image files are prepared as the Model says; give the mean and std to unshift.load.")
+    source = _open(images, labels, model.task == "multilabel", download)
+    data = for_classifier(source, model.plain, suite=suite, seed=seed)
+    folder = None if labels is None else open_images(images)
+
+    # A folder's owner asks about those images first, and should not wait 76 times as long for the answer.
+    if sample is None and isinstance(corruptions, str) and (corruptions, severities, limit) == ("test", None, None):
+        few = max(_LEAST_SAMPLE, math.ceil(len(data.clean or ()) / _TEST_PARTS))
+        if source is not images and isinstance(source, ImageSet) and source.files and few < len(source):
+            result = compare(model, data, calibration, replace(protocol, sample=few), execution, folder)
+            return replace(result, notes=[*result.notes, _sample_note(few)])
+    return compare(model, data, calibration, protocol, execution, folder)
+
+
+def _open(
+    images: ImageSources | CorruptedSet, labels: Labels | None, multilabel: bool, download: bool
+) -> ImageSet | CorruptedSet:
+    stored = images if isinstance(images, CorruptedSet) else None
+    if isinstance(images, str | os.PathLike):
+        name, folder = name_and_folder(os.fspath(images))
+        if os.path.exists(images):
+            stored = find_corrupted(images)
+        elif name in BENCHMARKS:
+            stored = open_benchmark(name, folder, download=download, progress=True)
+    if stored is None:
+        return open_images(images, labels=labels, multilabel=multilabel, download=download)
+    if labels is not None:
+        raise UnshiftError(f"The corrupted set {stored.name} has its own labels; leave out the label file.")
+    return stored
+
+
+def _sample_note(count: int) -> str:
+    return (
+        f"Each corruption and severity was tried on {count} of the images, as a first look; "
+        "--sample all uses every image, and --corruption none leaves the corruptions out."
+    )

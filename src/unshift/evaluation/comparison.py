@@ -1,18 +1,18 @@
 """One evaluation from start to end: choose the images and methods, run them, and record how."""
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from torch import nn
-
-from unshift.baselines import Tent
 from unshift.data.datasets.parts import CorruptedSet
+from unshift.data.imageset import ImageSet
 from unshift.errors import UnshiftError
-from unshift.evaluation.methods import DEFAULT_METHODS, PAPER, build_lineup
+from unshift.evaluation.methods import DEFAULT_METHODS, PAPER, Methods, build_lineup
 from unshift.evaluation.result import Evaluation
 from unshift.evaluation.runner import Execution, Runner
-from unshift.evaluation.selection import Corruptions, select, subsample
+from unshift.evaluation.screening import screen_parts
+from unshift.evaluation.selection import Corruptions, is_stored, select, subsample
 from unshift.evaluation.streams import RESETS, Streams
 from unshift.evaluation.summary import summarise
 from unshift.models.model import Model
@@ -26,7 +26,7 @@ from unshift.training.state import digest
 class Protocol:
     """Every choice that decides the result, besides the model, its calibration and the data."""
 
-    methods: Sequence[str] | Mapping[str, nn.Module] = DEFAULT_METHODS
+    methods: Methods = DEFAULT_METHODS
     corruptions: Corruptions = "test"
     severities: Sequence[int] | None = None
     order: str = "sorted"
@@ -36,54 +36,61 @@ class Protocol:
     strength: float | None = None
     prior: float | None = None
     seed: int = 0
+    force: bool = False
 
     def __post_init__(self) -> None:
         for name, least in {"limit": 1, "sample": 1, "batch_size": 1, "seed": 0}.items():
-            if (value := getattr(self, name)) is not None and value < least:
-                raise UnshiftError(f"The {name.replace('_', ' ')} must be at least {least}, not {value}.")
+            if (value := getattr(self, name)) is not None and (isinstance(value, str) or value < least):
+                raise UnshiftError(f"The {name.replace('_', ' ')} must be a number of at least {least}, not {value}.")
 
 
 def compare(
-    classifier: Model,
+    model: Model,
     data: CorruptedSet,
     calibration: Calibration | None,
     protocol: Protocol,
     execution: Execution,
-) -> Evaluation | None:
-    """The result, or None on the processes of a job that are not its main one. Labels must be the model's indices."""
+    folder: ImageSet | None = None,
+) -> Evaluation:
+    """Labels must be the model's indices. `folder` is all of the images as given, if only some have a label."""
+    model, folder = model.plain, folder or data.clean
     data = select(data, protocol.corruptions, protocol.severities)
     data = subsample(data, limit=protocol.limit, sample=protocol.sample, seed=protocol.seed)
-    streams = Streams(data, protocol.order, protocol.seed)
-    lineup = build_lineup(
-        protocol.methods, classifier.module, calibration, data.suite, strength=protocol.strength, prior=protocol.prior
-    )
+    streams = Streams(data, protocol.order, protocol.seed, folder)
+    options = {"strength": protocol.strength, "prior": protocol.prior}
+    lineup = build_lineup(protocol.methods, model, calibration, data.suite, force=protocol.force, **options)
     batch_size = PAPER[data.suite].tent_batch_size if protocol.batch_size is None else protocol.batch_size
-    has_tent = any(isinstance(method.module, Tent) for method in lineup.methods.values())
 
     settings: dict[str, Any] = {
-        "weights": digest(classifier.module.state_dict().values()),
-        "preprocessing": classifier.preprocessing.model_dump(mode="json"),
+        "weights": digest(model.module.state_dict().values()),
+        "task": str(model.task),
+        "preprocessing": model.preprocessing.model_dump(mode="json"),
         "calibration": None if calibration is None else _calibration_record(calibration),
         "origin": data.origin if data.parts else "as given, with no corruption",
         "order": protocol.order,
         "seed": protocol.seed,
         "versions": versions(),
     }
-    runner = Runner(lineup.methods, streams, classifier.preprocessing, batch_size, execution)
-    if (tally := runner.run(settings)) is None:
-        return None
+    runner = Runner(model, lineup.methods, streams, batch_size, execution)
+    tally = runner.run(settings)
+    # In a small sample, one bad file can be all that a class has.
+    screen_parts(tally, streams, data.parts if is_stored(data) and protocol.sample is None else ())
+
+    reset = f"{', '.join(runner.names[row] for row in runner.stateful)}: {RESETS[protocol.order]}"
     provenance = settings | {
-        "model": classifier.name,
+        "model": os.path.basename(model.name) if os.path.isabs(model.name) else model.name,
         "data": data.name,
+        "stored": is_stored(data),
         "official": data.official,
         "suite": data.suite,
+        "sample": protocol.sample,
         "batch_size": batch_size,
-        "reset": RESETS[protocol.order] if has_tent else "none needed: no method keeps state between batches",
-        "hardware": hardware(placement(classifier.module)[0]),
+        "reset": reset if runner.stateful else "none needed: no method keeps state between batches",
+        "hardware": hardware(placement(model.module)[0]),
         "processes": runner.world,
     }
     notes = _notes(data, calibration, protocol) if "npc" in lineup.methods else []
-    return summarise(tally, streams, data, lineup, notes, provenance)
+    return summarise(tally, streams, data, model, lineup, notes, provenance)
 
 
 def _calibration_record(calibration: Calibration) -> dict[str, Any]:

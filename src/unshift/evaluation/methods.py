@@ -2,19 +2,29 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from torch import nn
+import numpy as np
+from torch import Tensor, nn
 
 from unshift.baselines import BNAdapt, Tent
 from unshift.baselines.errors import NotApplicableError
 from unshift.baselines.tent import CIFAR_OPTIMIZER, IMAGENET_OPTIMIZER, MakeOptimizer
+from unshift.data.imageset import ImageSet
+from unshift.data.loading import load_batches
 from unshift.errors import UnshiftError, unknown_name
+from unshift.evaluation.rows import PLAIN
+from unshift.models.model import Model
 from unshift.modules import shadow
 from unshift.npc import NPC, Calibration, PaperNPC
+from unshift.npc.safeguard import SAMPLE_SIZE, Choice, choose_correction
 
-PLAIN = "plain"
 DEFAULT_METHODS = (PLAIN, "npc", "bn-adapt", "tent")
 LAMBDA2 = 0.8
+
+Methods = Sequence[str] | Mapping[str, nn.Module]
+
+_CHECK_BATCH = 16
 
 
 @dataclass(frozen=True)
@@ -41,6 +51,16 @@ PAPER = {
 class Method:
     module: nn.Module
     description: str
+    own: bool = False  # the caller's
+
+    @property
+    def stateful(self) -> list[Any]:
+        """What carries state from batch to batch: the module if it has `reset()`, or else such modules inside it."""
+        return _resettable(self.module) if self.own or isinstance(self.module, Tent) else []
+
+    def reset(self) -> None:
+        for module in self.stateful:
+            module.reset()
 
 
 @dataclass(frozen=True)
@@ -49,29 +69,49 @@ class Lineup:
     not_applicable: dict[str, str]  # the reason for each
 
 
+class CheckedNPC(nn.Module):
+    """NP-C as `predict` runs it: with the share of the correction that a check of the folder chose."""
+
+    def __init__(self, model: Model, calibration: Calibration) -> None:
+        super().__init__()
+        self.model, self.calibration = model, calibration
+        self.share, self.corrected = 1.0, NPC(model, calibration)
+
+    def choose(self, folder: ImageSet, workers: int | None) -> Choice:
+        sample, preprocessing = folder.subset(folder.sample(SAMPLE_SIZE)), self.model.preprocessing
+        batches = load_batches(sample, preprocessing, _CHECK_BATCH, workers=workers, on_skip=lambda *_: None)
+        return choose_correction(self.model, self.calibration, (batch.inputs for batch in batches))
+
+    def use(self, share: float) -> None:
+        if share != self.share:
+            self.share, self.corrected = share, NPC(self.model, self.calibration, share=share)
+
+    def forward(self, images: Tensor) -> Any:
+        return self.corrected(images)
+
+
 def build_lineup(
-    wanted: Sequence[str] | Mapping[str, nn.Module],
-    model: nn.Module,
+    wanted: Methods,
+    model: Model,
     calibration: Calibration | None,
     suite: str,
     *,
     strength: float | None = None,
     prior: float | None = None,
+    force: bool = False,
 ) -> Lineup:
     """The plain model, then each wanted method: built here from its name, or the caller's own module."""
     paper = PAPER[suite]
     builders: dict[str, Callable[[], Method]] = {
-        PLAIN: lambda: Method(shadow(model), "the model as it is"),
-        "npc": lambda: _npc(model, calibration, strength),
-        "paper-npc": lambda: _paper_npc(model, calibration, paper.lambda1(model)),
-        "bn-adapt": lambda: _bn_adapt(model, paper.prior if prior is None else prior),
-        "tent": lambda: _tent(model, paper.tent_optimizer),
+        PLAIN: lambda: Method(shadow(model.module), "the model as it is"),
+        "npc": lambda: _npc(model, _required(calibration), strength, force),
+        "paper-npc": lambda: _paper_npc(model, _required(calibration), paper.lambda1(model)),
+        "bn-adapt": lambda: _baseline("BN-adapt", BNAdapt(model, paper.prior if prior is None else prior)),
+        "tent": lambda: _baseline("Tent", Tent(model, optimizer=paper.tent_optimizer)),
     }
     lineup = Lineup({PLAIN: builders[PLAIN]()}, {})
     if isinstance(wanted, Mapping):
-        if PLAIN in wanted or not all(isinstance(module, nn.Module) for module in wanted.values()):
-            raise UnshiftError(f"Each method of your own must be a torch.nn.Module, with a name other than {PLAIN!r}.")
-        lineup.methods.update({name: Method(own, f"the caller's {type(own).__name__}") for name, own in wanted.items()})
+        lineup.methods.update({name: _own(name, module, model) for name, module in wanted.items()})
         return lineup
     for name in [wanted] if isinstance(wanted, str) else wanted:
         if name not in builders:
@@ -83,15 +123,16 @@ def build_lineup(
     return lineup
 
 
-def _npc(model: nn.Module, calibration: Calibration | None, strength: float | None) -> Method:
-    calibration = _required(calibration)
+def _npc(model: Model, calibration: Calibration, strength: float | None, force: bool) -> Method:
     strengths = "default strengths" if calibration.tuning is None else "tuned strengths"
-    strengths = strengths if strength is None else f"strength {strength:g}"
-    return Method(NPC(model, calibration, strength=strength), f"NP-C, one image at a time, {strengths}")
+    description = f"NP-C, one image at a time, {strengths if strength is None else f'strength {strength:g}'}"
+    if force or strength is not None:
+        return Method(NPC(model, calibration, strength=strength), f"{description}, in full")
+    return Method(CheckedNPC(model, calibration), f"{description}, after predict's check of each set of images")
 
 
-def _paper_npc(model: nn.Module, calibration: Calibration | None, lambda1: float) -> Method:
-    corrected = PaperNPC(model, _required(calibration), lambda1, LAMBDA2)
+def _paper_npc(model: Model, calibration: Calibration, lambda1: float) -> Method:
+    corrected = PaperNPC(model, calibration, lambda1, LAMBDA2)
     return Method(corrected, f"NP-C with the paper's sorts, lambda1 {lambda1:g}, lambda2 {LAMBDA2:g}")
 
 
@@ -101,11 +142,32 @@ def _required(calibration: Calibration | None) -> Calibration:
     return calibration
 
 
-def _bn_adapt(model: nn.Module, prior: float) -> Method:
-    return Method(BNAdapt(model, prior), f"BN-adapt, one image at a time, prior {prior:g}")
+def _baseline(name: str, module: nn.Module) -> Method:
+    return Method(module, f"{name}, {module.extra_repr()}")
 
 
-def _tent(model: nn.Module, optimizer: MakeOptimizer) -> Method:
-    tent = Tent(model, optimizer=optimizer)
-    settings = f"{type(tent.optimizer).__name__} at {tent.optimizer.defaults['lr']:g}"
-    return Method(tent, f"Tent, one step a batch, {settings}")
+def _own(name: str, module: nn.Module, model: Model) -> Method:
+    if name == PLAIN or not isinstance(module, nn.Module):
+        raise UnshiftError(f"Each method of your own must be a torch.nn.Module, with a name other than {PLAIN!r}.")
+    if isinstance(module, Model) and not _interchangeable(module, model):
+        raise UnshiftError(
+            f"The method {name} differs from the model in its input size, normalisation, task or classes, so the two "
+            "cannot be scored on the same batches; evaluate it by itself."
+        )
+    settings = f", {module.extra_repr()}" if isinstance(module, BNAdapt | Tent) else ""
+    return Method(module, f"the caller's {type(module).__name__}{settings}", own=True)
+
+
+def _interchangeable(one: Model, other: Model) -> bool:
+    ours, theirs = one.preprocessing, other.preprocessing
+    return (
+        (ours.size, ours.channels, ours.bgr, one.task) == (theirs.size, theirs.channels, theirs.bgr, other.task)
+        and np.allclose([ours.mean, ours.std], [theirs.mean, theirs.std])
+        and (one.classes == other.classes or not (one.classes and other.classes))
+    )
+
+
+def _resettable(module: nn.Module) -> list[nn.Module]:
+    if callable(getattr(module, "reset", None)):
+        return [module]
+    return [found for child in module.children() for found in _resettable(child)]

@@ -1,4 +1,4 @@
-"""Top-1 accuracy, a paired confidence interval for a gain, and mCE."""
+"""Top-1 and balanced accuracy, macro F1, a paired confidence interval for a gain, and mCE."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -38,10 +38,12 @@ ALEXNET_ERRORS = {
 class Score:
     """In percent, and in points over the plain model."""
 
-    top1: float
+    top1: float  # with several labels an image, the share of images with every label right
     gain: float
     low: float  # the ends of the gain's confidence interval
     high: float
+    balanced: float = math.nan  # see `class_means`
+    f1: float = math.nan
 
     @property
     def verdict(self) -> str:
@@ -65,6 +67,21 @@ def paired_score(right: NDArray[np.bool_], plain_right: NDArray[np.bool_], photo
     gain = wins.mean()
     low, high = min(gain, max(centre - reach, -1)), max(gain, min(centre + reach, 1))
     return Score(*(100 * float(share) for share in (right.mean(), gain, low, high)))
+
+
+def class_means(counts: NDArray[np.integer], images: int, multilabel: bool) -> dict[str, float]:
+    """Balanced accuracy and macro F1 in percent, over the classes that have images.
+
+    `counts` is (3, classes): the images that have each class, that were given it, and both. Balanced accuracy is the
+    mean recall. With several labels an image, each label's "yes" and "no" count as classes.
+    """
+    has, said, both = counts
+    hits, sizes = both, has
+    if multilabel:
+        hits, sizes = np.append(both, images - has - said + both), np.append(has, images - has)
+    f1 = 2 * both[has > 0] / (has + said)[has > 0]
+    balanced = np.mean(hits[sizes > 0] / sizes[sizes > 0])
+    return {"balanced": 100 * float(balanced), "f1": 100 * float(f1.mean()) if len(f1) else 0.0}
 
 
 def mce(errors: Mapping[tuple[str, int | None], float], corruptions: Sequence[str]) -> float | None:

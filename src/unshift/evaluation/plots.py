@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from unshift.evaluation.result import Evaluation, Row
+from unshift.evaluation.rows import Row
 from unshift.reporting import figure_style, new_figure
 
 
@@ -30,15 +30,15 @@ def gains(rows: dict[str, Row], methods: list[str]) -> Figure:
 
 
 @figure_style()
-def accuracy_by_severity(result: Evaluation) -> Figure:
-    rows = ({} if result.clean is None else {"clean": result.clean}) | result.by_severity
+def accuracy_by_severity(uncorrupted: Row | None, by_severity: dict[str, Row], methods: list[str]) -> Figure:
+    rows = ({} if uncorrupted is None else {"none": uncorrupted}) | by_severity
     figure = new_figure(9, 3.2)
     axes = figure.subplots()
-    for turn, method in enumerate(result.methods):
+    for turn, method in enumerate(methods):
         axes.plot(list(rows), [row[method].top1 for row in rows.values()], f"{_marker(turn)}-", ms=4.5, label=method)
     axes.set(xlabel="Severity", ylabel="Top-1 accuracy (%)")
     axes.grid(axis="y")
-    figure.legend(loc="outside upper center", ncols=len(result.methods))
+    figure.legend(loc="outside upper center", ncols=len(methods))
     return figure
 
 

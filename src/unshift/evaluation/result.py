@@ -5,92 +5,111 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from unshift.errors import UnshiftError
-from unshift.evaluation.methods import PLAIN
-from unshift.evaluation.metrics import CONFIDENCE, Score
-from unshift.files import PathLike, atomic_output, check_writable
+from unshift.evaluation import plots, wording
+from unshift.evaluation.rows import PLAIN, Changes, ClassRow, Correction, MethodSummary, Row
+from unshift.evaluation.streams import GIVEN_STREAM
+from unshift.files import OutputKind, PathLike, atomic_output, check_writable, is_stdout
+from unshift.reporting import EVALUATION_REPORT, confusion_table, write_page
+from unshift.reporting.confusion import ConfusionTable
 
-JSON_FORMAT = {"format": "unshift-evaluation", "format_version": 1}
+JSON_FORMAT = {"format": "unshift-evaluation", "format_version": 2}
+EVALUATION_JSON = OutputKind("an evaluation's JSON", rb'\A\{\s*"format": "unshift-evaluation"')
 
-
-@dataclass(frozen=True)
-class Row:
-    """Every method's score on one group of images."""
-
-    images: int
-    scores: dict[str, Score]
-
-    def __getitem__(self, method: str) -> Score:
-        return self.scores[method]
-
-
-@dataclass(frozen=True)
-class MethodSummary:
-    description: str
-    ms_per_image: float
-    mce: float | None  # over the 15 test corruptions; only for the whole of the official ImageNet-C
-    mce_19: float | None  # over all 19, as the NP-C paper describes it
+_KINDS = {".html": EVALUATION_REPORT, ".json": EVALUATION_JSON}
 
 
 @dataclass(frozen=True, repr=False)
 class Evaluation:
-    """Index a row by method for its `.top1`, and its `.gain` over the plain model between `.low` and `.high`."""
+    """Index a row by method for its `.top1`, `.balanced`, and its `.gain` over the plain model from `.low` to `.high`.
 
+    `by_class`, `confusion` and `changes` are about the images as given. A stored corrupted set has only `by_class`.
+    """
+
+    verdict: str
     methods: dict[str, MethodSummary]
     clean: Row | None  # the images as they were given
     corrupted: Row | None  # all corrupted images together
     by_corruption: dict[str, Row]
     by_severity: dict[str, Row]
     by_part: dict[str, Row]  # such as "fog/3"
+    by_class: dict[str, ClassRow]  # every class that has images or predictions
+    confusion: dict[str, list[list[int]]]  # for each method, [true index, predicted index or -1, images]
+    changes: dict[str, Changes]
+    corrections: dict[str, Correction]  # what npc chose for each stream
     not_applicable: dict[str, str]  # the reason for each method that was left out
     notes: list[str]
     skipped: list[str]  # the reason for each unreadable file
     provenance: dict[str, Any]
 
     def to_dict(self) -> dict[str, Any]:
-        return JSON_FORMAT | asdict(self)
+        figures = asdict(self)
+        for changes in figures["changes"].values():
+            for example in changes["fixed_examples"] + changes["broke_examples"]:
+                del example["picture"]
+        return JSON_FORMAT | figures
 
     def save(self, path: PathLike) -> None:
-        """Write a self-contained report to a path that ends in .html, or the figures to one that ends in .json."""
-        if check_output(path) == ".json":
-            with atomic_output(path) as partial:
-                partial.write_text(json.dumps(self.to_dict(), indent=2) + "\n")
+        """Write a self-contained report to a path that ends in .html, or the figures to one in .json or to "-"."""
+        if (kind := check_output(path)) is EVALUATION_REPORT:
+            template = Path(__file__).with_name("report.html")
+            write_page(path, template, kind, result=self, plots=plots, wording=wording)
         else:
-            from unshift.evaluation.report import write_report  # matplotlib is slow to import
-
-            write_report(self, path)
+            with atomic_output(path, kind) as partial:
+                partial.write_text(json.dumps(self.to_dict(), indent=2) + "\n")
 
     @property
     def headline_rows(self) -> dict[str, Row]:
-        return {name: row for name, row in (("corrupted", self.corrupted), ("clean", self.clean)) if row is not None}
+        """The row that the verdict is about, then the other one."""
+        rows = [("as given", self.clean), ("corrupted", self.corrupted)]
+        if self.provenance["stored"]:
+            rows = [("corrupted", self.corrupted), ("uncorrupted", self.clean)]
+        return {name: row for name, row in rows if row is not None}
 
     @property
     def rivals(self) -> list[str]:
         return [name for name in self.methods if name != PLAIN]
 
+    @property
+    def multilabel(self) -> bool:
+        return bool(self.provenance["task"] == "multilabel")
+
+    @property
+    def origin(self) -> str:
+        """Where the corrupted images came from."""
+        return f"{'' if self.provenance['stored'] or not self.corrupted else 'corruptions '}{self.provenance['origin']}"
+
+    def weakest_classes(self, count: int) -> dict[str, ClassRow]:
+        """Of the classes with images, those on which the plain model's recall is lowest, in the model's order."""
+        recalls = {name: row[PLAIN].recall or 0 for name, row in self.by_class.items() if row.images}
+        weakest = set(sorted(recalls, key=recalls.__getitem__)[:count])
+        return {name: row for name, row in self.by_class.items() if name in weakest}
+
+    def confusion_table(self, method: str) -> ConfusionTable:
+        names = {row.index: name for name, row in self.by_class.items()}
+        true, predicted, counts = np.transpose(self.confusion[method])
+        return confusion_table(true, predicted, [names.get(index, "") for index in range(max(names) + 1)], counts)
+
     def findings(self) -> list[str]:
         """One sentence a method."""
         rows = self.headline_rows.items()
-        plain = " and ".join(f"{row[PLAIN].top1:.1f}% of {row.images:,} {name} images" for name, row in rows)
-        sentences = [f"The plain model gets {plain} right."]
-        for method in self.rivals:
-            sentences.append(f"{method} {', and '.join(_finding(row[method], name) for name, row in rows)}.")
-        return sentences + [f"{method} was left out: {reason}" for method, reason in self.not_applicable.items()]
+        named = {f"images {name}" if name == "as given" else f"{name} images": row for name, row in rows}
+        return wording.findings(named, self.multilabel) + self.remarks()
+
+    def remarks(self) -> list[str]:
+        """What npc chose, and which methods were left out."""
+        left_out = [f"{method} was left out: {reason}" for method, reason in self.not_applicable.items()]
+        return wording.choices(self.corrections, GIVEN_STREAM) + left_out
 
     def __repr__(self) -> str:
-        return "\n".join(self.findings() + self.notes)
+        return "\n".join([self.verdict, *self.findings(), *self.notes])
 
 
-def check_output(path: PathLike) -> str:
-    """The suffix of a path that `Evaluation.save` can write. Call it before the long work."""
-    if (suffix := Path(path).suffix.lower()) not in (".html", ".json"):
+def check_output(path: PathLike) -> OutputKind:
+    """What `Evaluation.save` would write to the path, if it can. Call it before the long work."""
+    if (kind := EVALUATION_JSON if is_stdout(path) else _KINDS.get(Path(path).suffix.lower())) is None:
         raise UnshiftError(f"Cannot write {path}: its name must end in .html or .json.")
-    check_writable(path)
-    return suffix
-
-
-def _finding(score: Score, images: str) -> str:
-    interval = f"{CONFIDENCE:.0%} interval {score.low:+.1f} to {score.high:+.1f}"
-    if score.verdict == "unclear":
-        return f"shows no clear difference on {images} images ({score.gain:+.1f}; {interval})"
-    return f"{'gains' if score.gain > 0 else 'loses'} {abs(score.gain):.1f} points on {images} images ({interval})"
+    check_writable(path, kind)
+    return kind

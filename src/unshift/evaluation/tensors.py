@@ -6,52 +6,93 @@ import threading
 from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from pydantic import ValidationError
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils.data import Dataset, IterableDataset
 
 from unshift.data.batches import image_batches
 from unshift.data.imageset import ImageSet
-from unshift.data.preprocessing import Pixels, Preprocessing
-from unshift.errors import UnshiftError
+from unshift.data.loading import load_batches
+from unshift.data.pixels import Pixels
+from unshift.data.preprocessing import Preprocessing
+from unshift.errors import UnshiftError, first_line
 from unshift.evaluation.selection import within_limit
+from unshift.models.model import Model
+from unshift.models.task import detect_task
+from unshift.modules import shadow
 
 LabelledImages = tuple[Tensor, Tensor] | Dataset | Iterable[Any]
 
 _CHUNK = 64
+_PROBED = 8  # images from which a bare module's task is read
+_ROUNDING = 1e-3  # of an 8-bit level: what normalising and its undoing can add
 _OVERSHOOT = 0.25  # how far outside 0..1 bicubic resizing may have left a pixel
 
 
 @contextmanager
 def spooled(
-    images: LabelledImages, mean: Sequence[float] | None, std: Sequence[float] | None, limit: int | None, seed: int
+    images: LabelledImages,
+    known: Preprocessing | None,
+    mean: Sequence[float] | None,
+    std: Sequence[float] | None,
+    limit: int | None,
+    seed: int,
 ) -> Iterator[tuple[ImageSet, Preprocessing]]:
-    """Read the images once into a temporary file of 8-bit pixels, since every corruption needs them again."""
-    labels, preprocessing, names = array("q"), None, None
+    """Read the images once into a temporary file, since every corruption needs them again."""
+    labels: list[Tensor] = []
+    ends, preprocessing, names = array("q", [0]), None, None
     if isinstance(images, Dataset) and isinstance(images, Sized) and not isinstance(images, IterableDataset):
         kept = within_limit(len(images), limit, seed).tolist()  # the rest need not be read
         images, names = map(images.__getitem__, kept), list(map(str, kept))
     with tempfile.TemporaryFile() as file:
         for batch, batch_labels in _labelled_batches(images):
-            preprocessing = preprocessing or _preprocessing(batch, mean, std)
-            file.write(_to_pixels(batch, preprocessing).tobytes())
-            labels.extend(batch_labels.tolist())
+            preprocessing = preprocessing or _preprocessing(batch, known, mean, std)
+            for pixels in _to_pixels(batch, preprocessing):
+                ends.append(ends[-1] + file.write(pixels.tobytes()))
+            labels.append(batch_labels)
         if preprocessing is None:
             raise UnshiftError("There are no images to evaluate.")
+        if len({each.shape[1:] for each in labels}) > 1:
+            raise UnshiftError(
+                "The labels must all have one form: a class index, or a row with a 0 or 1 for each class."
+            )
         shape, lock = (*preprocessing.size, preprocessing.channels), threading.Lock()
 
         def read(index: int) -> Pixels:
             with lock:
-                file.seek(index * math.prod(shape))
-                return np.frombuffer(file.read(math.prod(shape)), np.uint8).reshape(shape)
+                file.seek(ends[index])
+                content = file.read(ends[index + 1] - ends[index])
+            return np.frombuffer(content, np.uint8 if len(content) == math.prod(shape) else np.float32).reshape(shape)
 
-        names = names if names and len(names) == len(labels) else None  # a Dataset's items may be batches
-        indices = np.array(labels, dtype=np.int64)
-        yield ImageSet("the given images", len(labels), read, indices, files=names), preprocessing
+        count = len(ends) - 1
+        names = names if names and len(names) == count else None  # a Dataset's items may be batches
+        yield ImageSet("the given images", count, read, torch.cat(labels).numpy(), files=names), preprocessing
+
+
+def model_for(model: nn.Module, images: ImageSet, preprocessing: Preprocessing) -> tuple[Model, ImageSet]:
+    """The plain Model for these images, and them with labels in its task's form.
+
+    A bare module's task shows in its output, and is multilabel if some image has several labels or none.
+    """
+    assert images.labels is not None
+    several = images.labels.ndim == 2 and bool((images.labels.sum(1) != 1).any())
+    if isinstance(model, Model):
+        model = model.replace(preprocessing=preprocessing)
+    else:
+        batch = next(load_batches(images.spread(_PROBED), preprocessing, _PROBED, workers=0)).inputs
+        try:
+            task = detect_task(shadow(model), batch, "multilabel" if several else None)
+        except RuntimeError as error:
+            cause = first_line(error)
+            raise UnshiftError(f"The model fails on a batch of shape {tuple(batch.shape)} ({cause}).") from error
+        model = Model(type(model).__name__, model, preprocessing, task=task)
+    one_hot = images.labels.ndim == 2 and not several and model.task != "multilabel"
+    return model, replace(images, labels=images.labels.argmax(1)) if one_hot else images
 
 
 def _labelled_batches(images: LabelledImages) -> Iterator[tuple[Tensor, Tensor]]:
@@ -62,8 +103,16 @@ def _labelled_batches(images: LabelledImages) -> Iterator[tuple[Tensor, Tensor]]
         items = [images]
     for item in items:
         batches, labels = list(image_batches([item], _CHUNK)), _labels_of(item)
-        if (count := sum(map(len, batches))) != len(labels):
-            raise UnshiftError(f"A batch has {count} images and {len(labels)} labels; each needs one class index.")
+        count = sum(map(len, batches))
+        if labels.numel() == count:
+            labels = labels.flatten()
+        elif labels.ndim and (labels <= 1).all() and labels.numel() == count * labels.shape[-1]:
+            labels = labels.reshape(count, -1)
+        else:
+            raise UnshiftError(
+                f"A batch has {count} images and {labels.numel()} labels; "
+                "each needs one class index, or a row with a 0 or 1 for each class."
+            )
         yield from zip(batches, labels.split(_CHUNK), strict=False)
 
 
@@ -74,7 +123,7 @@ def _labels_of(item: Any) -> Tensor:
     elif isinstance(item, tuple | list) and len(item) > 1:
         found = item[1]
     try:
-        labels = torch.as_tensor(found).flatten()
+        labels = torch.as_tensor(found).cpu()
     except (RuntimeError, TypeError, ValueError):
         raise _no_labels(item) from None
     if (labels != labels.long()).any() or (labels < 0).any():
@@ -89,7 +138,11 @@ def _no_labels(found: object) -> UnshiftError:
     )
 
 
-def _preprocessing(batch: Tensor, mean: Sequence[float] | None, std: Sequence[float] | None) -> Preprocessing:
+def _preprocessing(
+    batch: Tensor, known: Preprocessing | None, mean: Sequence[float] | None, std: Sequence[float] | None
+) -> Preprocessing:
+    if known is not None:
+        mean, std = known.mean if mean is None else mean, known.std if std is None else std
     _, channels, height, width = batch.shape
     if channels not in (1, 3):
         raise UnshiftError(f"Images must be (batch, 1 or 3, height, width), not {tuple(batch.shape)}.")
@@ -98,12 +151,13 @@ def _preprocessing(batch: Tensor, mean: Sequence[float] | None, std: Sequence[fl
             tuple(np.broadcast_to(np.ravel(default if given is None else given), channels).tolist())
             for given, default in ((mean, 0.0), (std, 1.0))
         )
-        return Preprocessing(size=(height, width), mean=means, std=stds)
+        return Preprocessing(size=(height, width), mean=means, std=stds, bgr=known is not None and known.bgr)
     except (ValidationError, ValueError) as error:
         raise UnshiftError(f"Mean {mean} and std {std} do not suit images of shape {tuple(batch.shape)}.") from error
 
 
-def _to_pixels(batch: Tensor, preprocessing: Preprocessing) -> Pixels:
+def _to_pixels(batch: Tensor, preprocessing: Preprocessing) -> Iterator[Pixels]:
+    """Each image as bytes if it was made from bytes, and otherwise as floats, which keep its precision."""
     if (shape := tuple(batch.shape[1:])) != (first := (preprocessing.channels, *preprocessing.size)):
         raise UnshiftError(f"The images must all have one shape, but there are {first} and {shape}.")
     pixels = preprocessing.denormalise(batch.detach().to("cpu", torch.float32))
@@ -114,4 +168,6 @@ def _to_pixels(batch: Tensor, preprocessing: Preprocessing) -> Pixels:
             f"With mean {preprocessing.mean} and std {preprocessing.std} undone, pixels span {pixels.min():.2f} to "
             f"{pixels.max():.2f} and not 0 to 1; pass the mean and std with which the images were normalised."
         )
-    return pixels.mul(255).round().clamp(0, 255).byte().permute(0, 2, 3, 1).numpy()
+    for levels in pixels.mul(255).permute(0, 2, 3, 1):
+        rounded = levels.round().clamp(0, 255)
+        yield (rounded.byte() if (levels - rounded).abs().max() < _ROUNDING else levels).numpy()
