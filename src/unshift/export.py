@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,56 +12,122 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from unshift import __version__
 from unshift.data.preprocessing import Preprocessing
 from unshift.errors import UnshiftError, first_line, import_extra
-from unshift.files import PathLike, atomic_output, check_writable
+from unshift.files import OutputKind, PathLike, atomic_output, check_writable
+from unshift.models.loading import count_outputs, noise_images
+from unshift.models.model import Model, module_of
 from unshift.models.task import scores_of
+from unshift.models.task_detection import probe_task
 from unshift.modules import shadow
+from unshift.npc import NPC
+from unshift.npc.calibrated import calibration_of
 
 OPSET = 18
+# One of our metadata keys; or, as the first release could leave those out, the name of a corrected model's weight.
+ONNX_FILE = OutputKind(
+    "an ONNX file", rb'(?s)\A\x08.*?(\n\x07unshift\x12|\n\rpreprocessing\x12.{1,2}\{"size":|model\._interceptor\.)'
+)
 _TOLERANCE = 2e-3  # of the logits' norm
 
 
 def export_onnx(
     model: nn.Module,
-    example: Tensor,
-    path: PathLike,
+    example: Tensor | PathLike | None = None,
+    path: PathLike | None = None,
     *,
     preprocessing: Preprocessing | None = None,
     labels: Sequence[str] | None = None,
+    strength: float | None = None,
 ) -> None:
     """Write the model as one float32 ONNX file with standard operators, from `images` of any batch size to `logits`.
 
-    The file takes its name only after ONNX Runtime has given the model's own results with it, on the `example` batch
-    and on a shifted one. Its metadata holds the `labels` and the `preprocessing`, by default the calibration's.
+    The file takes its name only after ONNX Runtime has given the model's own results with it, on the example and on
+    shifted copies of it. Its metadata holds the preprocessing, the class names and the task.
+
+    Args:
+        model: A `Model`, with its correction if it has a calibration; an `NPC`; or any module.
+        example: A batch. A `Model` needs none, and takes the path in this place.
+        path: The file to write.
+        preprocessing: In place of the model's own.
+        labels: Class names, in place of the model's own.
+        strength: For a `Model`, one strength for every site, in place of its calibration's. 0 is the plain model.
+
+    Example:
+        >>> unshift.export_onnx(unshift.load("timm/resnet50.a1_in1k", calibration="ready"), "resnet50.onnx")
     """
-    check_writable(path)
-    for module in ("onnx", "onnxscript", "onnxruntime"):
-        import_extra(module, "onnx")
+    if path is None and isinstance(example, str | os.PathLike):
+        example, path = None, example
+    if path is None:
+        raise UnshiftError("export_onnx needs the path of the file to write.")
+    check_writable(path, ONNX_FILE)
+    for library in ("onnx", "onnxscript", "onnxruntime"):
+        import_extra(library, "onnx")
+    if example is None and isinstance(model, Model):
+        example = noise_images(model.preprocessing)
     if not isinstance(example, Tensor) or example.ndim != 4 or not len(example) or not example.is_floating_point():
         raise UnshiftError("The example must be a float tensor of (batch, channels, height, width).")
-    exported = _Logits(shadow(model)).to("cpu", torch.float32).eval()
     example = example.detach().to("cpu", torch.float32)
+    exported = _Logits(shadow(_module(model, strength)), as_rows=isinstance(model, Model))
+    exported.to("cpu", torch.float32).eval()
+    metadata = _metadata(model, exported, example, preprocessing, labels)
 
     graph = _convert(exported, example)
     graph.model.metadata_props.clear()
-    preprocessing = preprocessing or getattr(model, "preprocessing", None)
-    if isinstance(preprocessing, Preprocessing):
-        graph.model.metadata_props["preprocessing"] = preprocessing.model_dump_json()
-    if labels is not None:
-        graph.model.metadata_props["labels"] = json.dumps(list(labels))
-    with atomic_output(path) as partial:
+    graph.model.metadata_props.update({key: json.dumps(value) for key, value in metadata.items()})
+    with atomic_output(path, ONNX_FILE) as partial:
         partial.write_bytes(graph.model_proto.SerializeToString())
         _check(partial, exported, example)
 
 
 class _Logits(nn.Module):
-    def __init__(self, model: nn.Module) -> None:
+    def __init__(self, model: nn.Module, as_rows: bool = False) -> None:
         super().__init__()
         self.model = model
+        self.as_rows = as_rows
 
     def forward(self, images: Tensor) -> Tensor:
-        return scores_of(self.model(images))
+        scores = scores_of(self.model(images))
+        return scores.reshape(images.shape[0], -1) if self.as_rows else scores
+
+
+def _module(model: nn.Module, strength: float | None) -> nn.Module:
+    if strength is None:
+        return model.module if isinstance(model, Model) else model
+    if calibration := calibration_of(model):
+        return NPC(module_of(model), calibration, strength=strength)
+    if strength or not isinstance(model, Model):
+        raise UnshiftError("A strength needs a Model with a calibration; make one with `calibrate`, and pass it.")
+    return model.module
+
+
+def _metadata(
+    model: nn.Module,
+    exported: nn.Module,
+    example: Tensor,
+    preprocessing: Preprocessing | None,
+    labels: Sequence[str] | None,
+) -> dict[str, Any]:
+    """A Model or an NPC says what it knows of itself. A module that is no classifier has no task."""
+    metadata: dict[str, Any] = {"unshift": __version__}
+    preprocessing = preprocessing or getattr(model, "preprocessing", None)
+    if isinstance(preprocessing, Preprocessing):
+        metadata["preprocessing"] = preprocessing.model_dump(mode="json")
+    described = isinstance(model, Model | NPC)
+    labels = getattr(model, "classes", None) if labels is None and described else labels
+    if labels is not None:
+        metadata["labels"] = list(labels)
+    if isinstance(model, Model):
+        task, count = model.task, count_outputs(model)
+    else:
+        try:
+            task, count = probe_task(exported, example, getattr(model, "task", None) if described else None)
+        except (UnshiftError, RuntimeError):  # if it cannot run at all, the exporter says why
+            return metadata
+    if labels is not None and len(labels) != count:
+        raise UnshiftError(f"The model has {count:,} classes, and {len(labels):,} names were given.")
+    return metadata | {"task": str(task), "activated": task.activated}
 
 
 def _convert(model: nn.Module, example: Tensor) -> Any:

@@ -6,6 +6,9 @@ import torch
 import unshift
 from tests.cli.helpers import refusal, succeed
 from tests.cli.tiny import MODEL, PREPROCESSING, build
+from tests.models.nets import GIVEN, Ending
+from unshift.export import ONNX_FILE
+from unshift.loading import load
 
 
 def test_the_file_holds_the_corrected_model_and_its_preprocessing(calibrated, tiny_calibration, tmp_path):
@@ -18,6 +21,26 @@ def test_the_file_holds_the_corrected_model_and_its_preprocessing(calibrated, ti
     assert json.loads(session.get_modelmeta().custom_metadata_map["preprocessing"])["std"] == [0.25] * 3
 
 
-def test_a_model_without_a_calibration_is_not_exported_uncorrected(tmp_path):
-    assert "unshift calibrate" in refusal("export", *MODEL, *PREPROCESSING, "-o", tmp_path / "model.onnx")
+def test_a_model_without_a_calibration_is_exported_plain_with_its_names(tmp_path):
+    result = succeed("export", *MODEL, *PREPROCESSING, "--classes", "a,b,c,d", "--task", "multilabel", "-o", "-")
+    assert "plain model" in result.stderr
+    metadata = onnxruntime.InferenceSession(result.stdout_bytes).get_modelmeta().custom_metadata_map
+    assert [json.loads(metadata[key]) for key in ("labels", "task")] == [["a", "b", "c", "d"], "multilabel"]
+    (tmp_path / "model.onnx").write_bytes(result.stdout_bytes)
+    assert ONNX_FILE.recognises(tmp_path / "model.onnx")
+
+
+def test_a_squeezed_sigmoid_is_exported_as_one_column(tmp_path):
+    model = load(Ending(1, lambda logits: logits.sigmoid().squeeze()), **GIVEN)
+    unshift.export_onnx(model, tmp_path / "model.onnx")
+    session, images = onnxruntime.InferenceSession(tmp_path / "model.onnx"), torch.randn(1, 3, 8, 8)
+    (output,) = session.run(None, {"images": images.numpy()})
+    torch.testing.assert_close(torch.from_numpy(output), model(images).reshape(1, 1))
+    metadata = session.get_modelmeta().custom_metadata_map
+    assert (metadata["task"], metadata["activated"]) == ('"binary"', "true")
+
+
+def test_refusals(tiny_calibration, tmp_path):
+    assert "would replace" in refusal("export", *MODEL, *PREPROCESSING, "-o", tiny_calibration)
+    assert "calibrate" in refusal("export", *MODEL, *PREPROCESSING, "--strength", 0.3, "-o", tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())

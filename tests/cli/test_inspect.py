@@ -2,6 +2,7 @@ import json
 import shutil
 
 import pytest
+import torch
 
 import unshift
 from tests.cli.helpers import refusal, succeed
@@ -28,7 +29,13 @@ def test_a_weights_file():
     assert {"kind: weights", "labels: dark, light", "values: 10"} <= set(succeed("inspect", STORED).stdout.splitlines())
 
 
-@pytest.mark.parametrize(("name", "cause"), [("absent", "There is no"), ("half", "damaged"), ("model.pt", "pickle")])
+def test_a_checkpoint(tmp_path):
+    torch.save({"model": torch.nn.Linear(4, 2).state_dict(), "classes": ["a", "b"]}, tmp_path / "last.pt")
+    assert {"labels: a, b", "values: 10"} <= set(succeed("inspect", tmp_path / "last.pt").stdout.splitlines())
+
+
+@pytest.mark.parametrize(("name", "cause"), [("absent", "There is no"), ("half", "damaged"), ("model.pt", "damaged")])
 def test_refusals(name, cause, tiny_calibration, tmp_path):
     (tmp_path / "half").write_bytes(tiny_calibration.read_bytes()[:-100])
+    (tmp_path / "model.pt").write_bytes(b"PK\3\4")
     assert cause in refusal("inspect", tmp_path / name)

@@ -5,8 +5,8 @@ import torch
 
 from tests.cli.helpers import refusal, run, succeed
 from tests.evaluation.helpers import save_classes
-from unshift.models.loading import load_classifier
-from unshift.training import loop, state
+from unshift.loading import load
+from unshift.training import loop, state, train
 
 
 @pytest.fixture
@@ -27,9 +27,9 @@ def test_a_trained_lenet_reads_new_digits(real_data, tmp_path):
 )
 def test_the_file_needs_no_other_flag_to_load(folder, tmp_path, model, norm, layer):
     succeed("train", folder, "--model", model, "--norm", norm, "--epochs", 1, "-o", tmp_path / "model.safetensors")
-    classifier = load_classifier(str(tmp_path / "model.safetensors"))
-    assert layer in repr(classifier.module)
-    assert list(classifier.classes) == ["0", "1", "2"]
+    loaded = load(str(tmp_path / "model.safetensors"))
+    assert layer in repr(loaded.module)
+    assert list(loaded.classes) == ["0", "1", "2"]
 
 
 def test_an_interrupted_run_resumes_to_the_same_weights(folder, tmp_path, monkeypatch):
@@ -49,7 +49,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights(folder, tmp_path, monkey
     assert "differs in epochs" in refusal(*command("resumed"), "--epochs", 4)
     assert "Resuming" in succeed(*command("resumed")).stderr
     succeed(*command("unbroken"))
-    resumed, unbroken = (load_classifier(str(tmp_path / name)).module.state_dict() for name in ("resumed", "unbroken"))
+    resumed, unbroken = (load(tmp_path / name).module.state_dict() for name in ("resumed", "unbroken"))
     torch.testing.assert_close(resumed, unbroken, atol=0, rtol=0)
     assert not list(tmp_path.glob("*.resume"))
 
@@ -69,3 +69,28 @@ def test_refusals(folder, tmp_path):
     assert "have no labels" in refusal("train", folder / "0", *output)
     assert "two or more classes" in refusal("train", folder, *output, "--limit", 1)
     assert "Cannot write" in refusal("train", folder, "-o", folder)
+
+
+def test_a_folder_that_is_mostly_unreadable_trains_nothing(folder, tmp_path):
+    for path in sorted(folder.rglob("*.png"))[1:-1]:
+        path.write_bytes(b"")
+    assert "Most images" in refusal("train", folder, "--model", "lenet", "--epochs", 1, "-o", tmp_path / "model")
+    assert not (tmp_path / "model").exists()
+
+
+def test_only_its_own_kind_of_file_is_replaced_and_stdout_takes_the_same(folder, tmp_path):
+    command = ("train", folder, "--model", "lenet", "--epochs", 1, "--pixel-max", 4095, "-o")
+    assert "would replace" in refusal(*command, next(folder.rglob("*.png")))
+    (tmp_path / "piped").write_bytes(succeed(*command, "-").stdout_bytes)
+    piped = load(tmp_path / "piped")
+    succeed(*command, tmp_path / "piped")
+    torch.testing.assert_close(load(tmp_path / "piped").state_dict(), piped.state_dict())
+    assert piped.preprocessing.pixel_max == 4095
+
+
+def test_several_labels_an_image(folder, tmp_path):
+    files = sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*.png"))
+    labels = {file: [file[0], *["odd"] * (place % 2)] for place, file in enumerate(files)}
+    train(folder, "lenet", labels=labels, task="multilabel", epochs=1, output=tmp_path / "model")
+    loaded = load(tmp_path / "model")
+    assert (loaded.task, loaded.classes) == ("multilabel", ["0", "1", "2", "odd"])

@@ -1,72 +1,105 @@
+import copy
+
 import pytest
 import torch
-import torchvision
-from safetensors.torch import save_file
 from torch import nn
+from torchvision import transforms
 
+import unshift
+from tests.data.pictures import picture
+from tests.models.nets import GIVEN, NET, Net, assert_same_function
 from unshift import UnshiftError
 from unshift.data.preprocessing import Preprocessing
-from unshift.models.loading import count_outputs, load_classifier
-
-TINY = "tests.models.test_loading:tiny"
-GIVEN = {"mean": [0.5], "std": [0.25], "size": (8, 8)}
+from unshift.loading import load
+from unshift.npc import ready
 
 
-def tiny():
-    return nn.Sequential(nn.Conv2d(3, 2, 5), nn.AdaptiveAvgPool2d(1), nn.Flatten())
+@pytest.fixture
+def calibrated():
+    net = Net().eval()
+    return net, unshift.calibrate(net, torch.randn(64, 3, 16, 16), mean=[0.1] * 3, std=[0.2] * 3)
 
 
-def without_a_head():
-    return nn.Conv2d(3, 2, 1)
-
-
-def test_a_factory_in_the_current_folder(tmp_path, monkeypatch):
-    (tmp_path / "my_own_net.py").write_text("from tests.models.test_loading import tiny as build")
-    monkeypatch.chdir(tmp_path)
+@pytest.mark.parametrize("by_path", [False, True])
+def test_a_factory_in_a_file(by_path, tmp_path, monkeypatch):
+    (tmp_path / f"my_net_{by_path}.py").write_text("from tests.models.nets import Net as build")
+    monkeypatch.chdir(tmp_path.parent if by_path else tmp_path)
     before = torch.get_rng_state()
-    classifier = load_classifier("my_own_net:build", **GIVEN)
-    assert classifier.preprocessing == Preprocessing(size=(8, 8), mean=[0.5] * 3, std=[0.25] * 3)
-    assert not classifier.module.training
+    model = load(f"{tmp_path}/my_net_True.py:build" if by_path else "my_net_False:build", **GIVEN)
+    assert model.preprocessing == Preprocessing(size=(8, 8), mean=[0.5] * 3, std=[0.25] * 3)
+    assert (model.name, model.training, model.module.training) == (f"my_net_{by_path}:build", False, False)
     assert torch.equal(torch.get_rng_state(), before)
 
 
-def test_flags_override_the_recorded_preprocessing():
-    recorded = Preprocessing(size=(16, 16), short_side=20, mean=[0.1] * 3, std=[0.2] * 3)
-    assert load_classifier(TINY, recorded=recorded).preprocessing == recorded
-    expected = Preprocessing(size=(32, 32), short_side=40, mean=[0] * 3, std=[0.2] * 3)
-    assert load_classifier(TINY, recorded=recorded, size=(32, 32), mean=[0]).preprocessing == expected
+def test_the_callers_module_is_never_changed(tmp_path):
+    net, other = Net(), Net(5)
+    before = copy.deepcopy(net.state_dict())
+    torch.save(other.state_dict(), tmp_path / "other.pt")
+    assert_same_function(load(net, weights=tmp_path / "other.pt", **GIVEN), other)
+    model = load(nn.DataParallel(net), **GIVEN).train()
+    model(torch.randn(2, 3, 8, 8)).sum().backward()
+    model.double()
+    assert type(model.module) is Net
+    assert all(layer.training for layer in net.modules())
+    assert all(weight.grad is None for weight in net.parameters())
+    torch.testing.assert_close(net.state_dict(), before, atol=0, rtol=0)
 
 
-def test_torchvision_with_a_head_of_ones_own(tmp_path):
-    own = torchvision.models.squeezenet1_1(num_classes=5).eval()
-    save_file(own.state_dict(), tmp_path / "own.safetensors")
-    with pytest.warns(UserWarning, match="does not say how its input is prepared"):
-        classifier = load_classifier("torchvision:squeezenet1_1", tmp_path / "own.safetensors")
-    images = torch.rand(1, 3, 64, 64)
-    assert torch.equal(classifier.module(images), own(images))
-    assert (count_outputs(classifier), classifier.classes, classifier.preprocessing.short_side) == (5, None, 256)
+@pytest.mark.parametrize("resize", [None, 20, (18, 24)])
+def test_preprocess_is_a_training_scripts_transform(resize, tmp_path):
+    steps = [transforms.Resize(resize or (16, 16)), transforms.CenterCrop(16), transforms.ToTensor()]
+    script = transforms.Compose([*steps, transforms.Normalize(0.5, 0.25)])
+    picture(1).save(tmp_path / "a.png")
+    batch = load(Net(), size=16, resize=resize, mean=0.5, std=0.25).preprocess([picture(0), tmp_path / "a.png"])
+    torch.testing.assert_close(batch, torch.stack([script(picture(0)), script(picture(1))]))
+
+
+def test_a_calibration_corrects_and_gives_what_is_not_given(calibrated, tmp_path):
+    net, calibration = calibrated
+    calibration.save(tmp_path / "calibration")
+    model = load(net, calibration=tmp_path / "calibration")
+    assert_same_function(model, unshift.NPC(net, calibration), 16)
+    assert_same_function(model.plain, net, 16)
+    assert model.preprocessing == calibration.preprocessing
+    assert load(net, calibration=calibration, mean=0).preprocessing.mean == (0, 0, 0)
+    assert load(model, classes="a,b,c").plain.preprocessing == calibration.preprocessing
+
+
+def test_a_ready_calibration_is_found_by_the_weights_values(calibrated, tmp_path, monkeypatch):
+    net, calibration = calibrated
+    monkeypatch.setattr(ready, "FOLDER", tmp_path)
+    calibration.save(tmp_path / "some--model.safetensors")
+    assert_same_function(load(net, calibration="ready"), unshift.NPC(net, calibration), 16)
+    assert type(load(Net(), calibration="auto", **GIVEN).module) is Net
+    with pytest.raises(UnshiftError, match="No calibration ships"):
+        load(Net(), calibration="ready", **GIVEN)
 
 
 @pytest.mark.parametrize(
     ("name", "given", "cause"),
     [
-        (TINY, {}, "give --size, --mean and --std"),
-        (TINY, GIVEN | {"size": (2, 2)}, r"cannot take an image of shape \(3, 2, 2\)"),
-        (TINY, GIVEN | {"size": (10**6, 8)}, "size.*4096"),
-        (TINY, GIVEN | {"std": [0]}, "std.*greater than 0"),
-        (TINY, GIVEN | {"mean": [0, 0]}, "one entry for each channel"),
-        ("tests.models.test_loading:without_a_head", GIVEN, "not one row of scores"),
-        ("tests.models.test_loading:absent", GIVEN, "no attribute 'absent'"),
+        (NET, {}, "give --size, --mean and --std"),
+        (NET, GIVEN | {"size": (2, 2)}, r"cannot take an image of shape \(3, 2, 2\)"),
+        (NET, GIVEN | {"size": (10**6, 8)}, "size.*4096"),
+        (NET, GIVEN | {"size": 0}, "size.*greater than"),
+        (NET, GIVEN | {"resize": 4}, "smaller than the size"),
+        (NET, GIVEN | {"pixel_max": 0}, "pixel_max.*greater than 0"),
+        (NET, GIVEN | {"std": [0]}, "std.*greater than 0"),
+        (NET, GIVEN | {"mean": [0, 0]}, "one entry for each channel"),
+        (NET, GIVEN | {"mean": [123.7, 116.3, 103.5], "std": 58}, "for pixels in 0..1"),
+        ("tests.models.nets:absent", GIVEN, "no attribute 'absent'"),
         ("no_such_module:build", GIVEN, "No module named"),
         ("builtins:dict", GIVEN, "must return a torch.nn.Module"),
         ("torchvision:resnet_50", {}, "did you mean 'resnet50'"),
+        ("torchvision:fasterrcnn_resnet50_fpn", {}, "takes an image classifier"),
         ("resnet50", {}, "such as 'timm/resnet50.a1_in1k'"),
         ("lenet5", {}, "did you mean 'lenet'"),
         ("lenet", {}, "needs --weights"),
         ("absent.safetensors", {}, "no weights file"),
         ("./no/such/folder", {}, "neither a folder nor"),
+        ({}, {}, "not dict"),
     ],
 )
 def test_refusals(name, given, cause):
     with pytest.raises(UnshiftError, match=cause):
-        load_classifier(name, **given)
+        load(name, **given)

@@ -4,8 +4,8 @@ from torch import nn
 
 from unshift.data.datasets import open_dataset
 from unshift.data.loading import load_batches
+from unshift.loading import load
 from unshift.models.lenet import LeNet
-from unshift.models.loading import load_classifier
 from unshift.models.resnet20 import ResNet20
 
 
@@ -26,10 +26,8 @@ def test_only_the_regularised_lenet_is_random_in_training(regularised):
 
 def test_resnet20_runs_published_weights(real_data):
     weights = real_data / "models/resnet20-cifar10.safetensors"
-    classifier = load_classifier(
-        "resnet20", weights, mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225), size=(32, 32)
-    )
+    loaded = load("resnet20", weights=weights, mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225), size=(32, 32))
     images = open_dataset("cifar10", real_data / "cifar10-subset", split="test").subset(range(100))
-    (batch,) = load_batches(images, classifier.preprocessing, 100)
+    (batch,) = load_batches(images, loaded.preprocessing, 100)
     with torch.no_grad():
-        assert (classifier.module(batch.inputs).argmax(1).numpy() == images.labels).mean() > 0.85
+        assert (loaded.module(batch.inputs).argmax(1).numpy() == images.labels).mean() > 0.85

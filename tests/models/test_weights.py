@@ -1,6 +1,5 @@
 import contextlib
 import json
-import pickle
 import tempfile
 from pathlib import Path
 
@@ -13,11 +12,13 @@ from torch import nn
 
 from unshift import UnshiftError
 from unshift.data.preprocessing import Preprocessing
+from unshift.loading import load
 from unshift.models.lenet import LeNet
-from unshift.models.loading import load_classifier
+from unshift.models.matching import load_into
 from unshift.models.model import Model
 from unshift.models.resnet20 import ResNet20
-from unshift.models.weights import WEIGHTS, load_into, read_weights, save_classifier
+from unshift.models.task import Task
+from unshift.models.weights import WEIGHTS, read_weights
 
 STORED = Path(__file__).parents[1] / "stored" / "weights-v1.safetensors"
 STORED_FOR = "tests.models.test_weights:linear"
@@ -36,45 +37,56 @@ def linear():
         ("resnet20", lambda: ResNet20(3, 3, norm="group"), 3),
     ],
 )
-def test_a_saved_classifier_needs_nothing_else(name, build, channels, tmp_path):
+def test_a_saved_model_needs_nothing_else(name, build, channels, tmp_path):
     preprocessing = Preprocessing(size=(28, 28), mean=[0.1] * channels, std=[0.3] * channels)
     saved = Model(name, build().eval(), preprocessing, ["a", "b", "c"])
-    save_classifier(saved, tmp_path / "model.safetensors")
-    loaded = load_classifier(str(tmp_path / "model.safetensors"))
+    saved.save(tmp_path / "model.safetensors")
+    loaded = load(str(tmp_path / "model.safetensors"))
     images = torch.rand(2, channels, 28, 28)
     assert torch.equal(loaded.module(images), saved.module(images))
     assert (loaded.name, loaded.preprocessing, loaded.classes) == (name, preprocessing, ["a", "b", "c"])
 
 
 def test_the_first_format_still_opens():
-    classifier = load_classifier(STORED_FOR, STORED)
-    assert classifier.classes == ["dark", "light"]
-    assert classifier.preprocessing == Preprocessing(size=(2, 2), mean=(0.5,), std=(0.25,))
-    assert classifier.module(torch.ones(1, 1, 2, 2)).tolist() == [[-4, 4]]
+    model = load(STORED_FOR, weights=STORED)
+    assert model.classes == ["dark", "light"]
+    assert model.preprocessing == Preprocessing(size=(2, 2), mean=(0.5,), std=(0.25,))
+    assert model.module(torch.ones(1, 1, 2, 2)).tolist() == [[-4, 4]]
 
 
 def test_a_file_never_chooses_what_code_runs():
     with pytest.raises(UnshiftError, match=f"use --model {STORED_FOR} --weights"):
-        load_classifier(str(STORED))
+        load(str(STORED))
 
 
-@pytest.mark.parametrize(("name", "cause"), [("model.pt", "save_model"), ("model.safetensors", "not safetensors")])
-def test_a_pickle_is_never_opened(name, cause, tmp_path):
-    class TouchesAFile:
-        def __reduce__(self):
-            return Path.touch, (tmp_path / "opened",)
+def test_the_second_format_still_opens():
+    model = load(STORED_FOR, weights=STORED.with_name("weights-v2.safetensors"))
+    assert (model.classes, model.task, model.preprocessing.pixel_max) == (["dark", "light"], "multilabel", 4095)
+    assert model(torch.ones(1, 1, 2, 2)).tolist() == [[-4, 4]]
 
-    (tmp_path / name).write_bytes(pickle.dumps(TouchesAFile()))
-    with pytest.raises(UnshiftError, match=cause):
-        load_classifier("lenet", tmp_path / name)
-    assert not (tmp_path / "opened").exists()
+
+def test_a_changed_value_is_noticed(tmp_path):
+    content = STORED.with_name("weights-v2.safetensors").read_bytes()
+    (tmp_path / "changed").write_bytes(content[:-4] + bytes(4))
+    with pytest.raises(UnshiftError, match="checksum"):
+        load(STORED_FOR, weights=tmp_path / "changed")
+
+
+def test_a_model_made_from_a_module_is_loaded_into_one(tmp_path):
+    saved = Model("Sequential", linear(), load(STORED_FOR, weights=STORED).preprocessing, "ab", Task("multilabel"))
+    saved.save(tmp_path / "own.safetensors")
+    loaded = load(linear(), weights=tmp_path / "own.safetensors")
+    torch.testing.assert_close(loaded.state_dict(), saved.state_dict())
+    assert (loaded.preprocessing, loaded.classes, loaded.task) == (saved.preprocessing, ["a", "b"], "multilabel")
+    with pytest.raises(UnshiftError, match="code of your own"):
+        load(tmp_path / "own.safetensors")
 
 
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
         (lambda state: state.pop("1.bias"), "lacks 1.bias"),
-        (lambda state: state.update(extra=torch.ones(1)), "has no extra"),
+        (lambda state: state.update({"2.weight": torch.ones(2, 2)}), "has no 2.weight"),
         (lambda state: state.update({"1.weight": torch.ones(2, 5)}), r"1.weight has shape \(2, 5\)"),
     ],
 )
@@ -111,11 +123,11 @@ def test_an_empty_tensor_cannot_claim_a_huge_head(tmp_path):
 
 @settings(max_examples=200, derandomize=True, deadline=None)
 @given(st.data())
-def test_damage_gives_a_classifier_or_a_clear_error(data):
+def test_damage_gives_a_model_or_a_clear_error(data):
     content = bytearray(STORED.read_bytes())
     for place in data.draw(st.lists(st.integers(0, len(content) - 1), min_size=1, max_size=2)):
         content[place] = data.draw(st.sampled_from(b'09-"x\xff\0'))
     with tempfile.TemporaryDirectory() as folder, contextlib.suppress(UnshiftError):
         Path(folder, "damaged").write_bytes(content)
-        classifier = load_classifier(STORED_FOR, Path(folder, "damaged"))
-        assert classifier.module(torch.zeros(1, 1, 2, 2)).isfinite().all()
+        model = load(STORED_FOR, weights=Path(folder, "damaged"))
+        assert model.module(torch.zeros(1, 1, 2, 2)).isfinite().all()

@@ -14,11 +14,11 @@ from unshift.training.augmentation import crop_and_flip
 def test_the_defaults_are_the_papers(monkeypatch, shape, epochs, decays, mean):
     monkeypatch.setattr(from_scratch, "fit", lambda *_, **__: [])
     images = ImageSet("set", 2, lambda index: np.full(shape, 102 * index, np.uint8), np.arange(2), ["a", "b"])
-    trained = from_scratch.train_classifier("resnet20", images, torch.device("cpu"))
+    trained = from_scratch.train(images, device="cpu")
     recipe = trained.recipe
     assert (recipe.optimizer, recipe.learning_rate, recipe.epochs) == ("sgd", 0.1, epochs)
     assert [share * epochs for share in recipe.decay_at] == decays
-    assert trained.classifier.preprocessing.mean == (mean,) * shape[2]
+    assert trained.model.preprocessing.mean == (mean,) * shape[2]
 
 
 @pytest.mark.parametrize("flip", [False, True])

@@ -11,37 +11,39 @@ def export(
     calibration: options.CalibrationFile = None,
     strength: options.Strength = None,
     weights: options.Weights = None,
+    classes: options.Classes = None,
+    task: options.Task = None,
     mean: options.Mean = None,
     std: options.Std = None,
     size: options.Size = None,
+    resize: options.Resize = None,
+    pixel_max: options.PixelMax = None,
 ) -> None:
-    """Write the corrected model as an ONNX file.
+    """Write the model as an ONNX file, corrected if it has a calibration.
 
-    The file has standard operators only, takes any batch size, and holds the preprocessing and labels in its metadata.
-    It is checked in ONNX Runtime before it takes its name.
+    The file has standard operators only, takes any batch size, and holds the preprocessing, class names and task in
+    its metadata. It is checked in ONNX Runtime before it takes its name.
 
     Example:
       unshift export --model timm/resnet50.a1_in1k -o resnet50.onnx
     """
-    check_writable(output)
-    inputs.protect_inputs(output, model, weights, calibration)
+    from unshift.export import ONNX_FILE, export_onnx
 
-    import numpy as np
-
-    from unshift.export import export_onnx
-    from unshift.npc import NPC
-
-    found = inputs.find_calibration(calibration, model, weights)
-    classifier = inputs.open_classifier(model, weights, mean, std, size, calibration=found)
-    if found is None and strength != 0:
-        raise inputs.no_calibration(model, weights)
-    exported = classifier.module if found is None else NPC(classifier.module, found, strength=strength)
-    preprocessing = classifier.preprocessing
-    pixels = np.random.default_rng(0).integers(
-        256, size=(2, *preprocessing.size, preprocessing.channels), dtype=np.uint8
+    check_writable(output, ONNX_FILE)
+    loaded = inputs.open_model(
+        model,
+        weights=weights,
+        classes=classes,
+        task=task,
+        size=size,
+        resize=resize,
+        mean=mean,
+        std=std,
+        pixel_max=pixel_max,
+        calibration=calibration or "auto",
     )
     note("Exporting; a large model takes a few minutes.")
-    export_onnx(
-        exported, preprocessing.normalise(pixels), output, preprocessing=preprocessing, labels=classifier.classes
-    )
-    note(f"Exported {classifier.name} to {output}, and checked it in ONNX Runtime.")
+    export_onnx(loaded, output, strength=strength)
+    note(f"Exported {loaded.title} to {output}, and checked it in ONNX Runtime.")
+    if loaded.plain is loaded:
+        note("It is the plain model, without a correction: `unshift calibrate` makes a file for --calibration.")

@@ -33,6 +33,7 @@ def open_model(
     classes: str | None = None,
     task: str | None = None,
     size: str | None = None,
+    resize: str | None = None,
     mean: str | None = None,
     std: str | None = None,
     pixel_max: float | None = None,
@@ -41,6 +42,7 @@ def open_model(
 ) -> "Model":
     """`load`, from the text of the shared flags."""
     means, stds, sides = _numbers("--mean", mean), _numbers("--std", std), _sides(size)
+    scaled = _sides(resize, "--resize")
 
     from unshift.loading import load
 
@@ -51,6 +53,7 @@ def open_model(
             classes=classes,
             task=task,
             size=sides,
+            resize=scaled,
             mean=means,
             std=stds,
             pixel_max=pixel_max,
@@ -107,24 +110,6 @@ def find_calibration(path: Path | None, model: str, weights: Path | None = None)
     return ready_calibration(model) if weights is None else None
 
 
-def open_calibrated(
-    model: str,
-    weights: Path | None = None,
-    mean: str | None = None,
-    std: str | None = None,
-    size: str | None = None,
-    *,
-    device: str = "cpu",
-    calibration: Path | None,
-) -> "tuple[Model, Calibration]":
-    found = find_calibration(calibration, model, weights)
-    # The model comes first, so that a misspelt name is not reported as a missing calibration.
-    classifier = open_classifier(model, weights, mean, std, size, device=device, calibration=found)
-    if found is None:
-        raise no_calibration(model, weights)
-    return classifier, found
-
-
 def no_calibration(model: str, weights: Path | None) -> UnshiftError:
     return UnshiftError(
         f"No calibration ships for {weights or model}; make one from clean images with `unshift calibrate`, "
@@ -169,9 +154,9 @@ def _numbers(flag: str, text: str | None) -> list[float] | None:
         raise BadParameter(f"{text!r} is not a number, or three with commas between.", param_hint=flag) from None
 
 
-def _sides(text: str | None) -> tuple[int, int] | None:
+def _sides(text: str | None, flag: str = "--size") -> int | tuple[int, int] | None:
     if text is None:
         return None
     if not (sides := re.fullmatch(r"(\d{1,9})(?:[x,](\d{1,9}))?", text.lower())):
-        raise BadParameter(f"{text!r} is not a size such as 224 or 160x256.", param_hint="--size")
-    return int(sides[1]), int(sides[2] or sides[1])
+        raise BadParameter(f"{text!r} is not a size such as 224 or 160x256.", param_hint=flag)
+    return (int(sides[1]), int(sides[2])) if sides[2] else int(sides[1])

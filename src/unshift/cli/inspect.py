@@ -2,12 +2,11 @@
 
 import textwrap
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument
 
-from unshift.cli import inputs, options
+from unshift.cli import options
 from unshift.cli.console import print_json, print_table, say
 
 _MOST_ITEMS_SHOWN = 8
@@ -15,7 +14,8 @@ _MOST_ITEMS_SHOWN = 8
 
 def inspect(
     file: Annotated[
-        str, Argument(metavar="FILE", help="A calibration or weights file, or a model that has a ready calibration.")
+        str,
+        Argument(metavar="FILE", help="A calibration, weights or a checkpoint, or a model with a ready calibration."),
     ],
     as_json: options.Json = False,
 ) -> None:
@@ -26,7 +26,9 @@ def inspect(
     Example:
       unshift inspect resnet50.safetensors
     """
-    description = _describe(file)
+    from unshift.inspection import describe
+
+    description = describe(file)
     if as_json:
         print_json(description)
         return
@@ -35,20 +37,6 @@ def inspect(
     if sites:
         say(f"sites: {len(sites)}\n")
         print_table(list(sites[0]), (list(map(_shown, site.values())) for site in sites))
-
-
-def _describe(file: str) -> dict[str, Any]:
-    from unshift.models.weights import WEIGHTS, read_weights, refuse_pickle
-    from unshift.npc.calibration import FORMAT, Calibration
-    from unshift.tensorfile import read_tensors
-
-    if not Path(file).exists() and (ready := inputs.find_calibration(None, file)):
-        return {"kind": "calibration"} | ready.describe()
-    refuse_pickle(Path(file))
-    metadata = read_tensors(file, kind="calibration or weights", max_bytes=WEIGHTS.max_bytes)[1]
-    if metadata.get("format") == FORMAT.name:
-        return {"kind": "calibration"} | Calibration.load(file).describe()
-    return {"kind": "weights"} | read_weights(file).describe()
 
 
 def _lines(description: Mapping[str, Any]) -> Iterator[str]:

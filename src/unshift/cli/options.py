@@ -11,7 +11,7 @@ Model = Annotated[
         "--model",
         metavar="MODEL",
         help="A Hugging Face id or folder, torchvision:NAME, module:factory, lenet, resnet20, "
-        "or a weights file that unshift wrote.",
+        "or a weights file that names its model.",
     ),
 ]
 Weights = Annotated[
@@ -42,6 +42,10 @@ Std = Annotated[str | None, Option("--std", metavar="R,G,B", help="What it then 
 Size = Annotated[
     str | None, Option("--size", metavar="N|HxW", help="The model's input size in pixels. Default: its own.")
 ]
+Resize = Annotated[
+    str | None,
+    Option("--resize", metavar="N|HxW", help="Scale the short side to N, or stretch to HxW, then crop to --size."),
+]
 CalibrationFile = Annotated[
     Path | None,
     Option(
@@ -54,10 +58,13 @@ Strength = Annotated[
     float | None,
     Option("--strength", metavar="X", help="One strength for every site, not the calibration's; 0 is the plain model."),
 ]
-Output = Annotated[Path, Option("--output", "-o", metavar="PATH", help="Where to write the result.")]
+Force = Annotated[
+    bool, Option("--force", help="Use the full correction, even where the images' own evidence is against it.")
+]
+Output = Annotated[Path, Option("--output", "-o", metavar="PATH", help="Where to write the result; - is stdout.")]
 Labels = Annotated[
     Path | None,
-    Option("--labels", metavar="CSV", help="A table with the columns file and label. Default: class subfolders."),
+    Option("--labels", metavar="CSV", help="A table of files and their labels. Default: class subfolders."),
 ]
 FileColumn = Annotated[
     str | None,

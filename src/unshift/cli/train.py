@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from unshift.cli import inputs, options
 from unshift.cli.console import Skipped, counted, note, print_json
-from unshift.files import check_writable
+from unshift.files import beside
 
 
 def train(
@@ -29,6 +29,12 @@ def train(
         float | None, Option("--learning-rate", metavar="X", help="Default: 0.1 for resnet20, 0.001 for lenet.")
     ] = None,
     labels: options.Labels = None,
+    file_column: options.FileColumn = None,
+    label_column: options.LabelColumn = None,
+    task: Annotated[
+        str, Option("--task", metavar="KIND", help="multiclass, or multilabel for several labels an image.")
+    ] = "multiclass",
+    pixel_max: options.PixelMax = None,
     limit: options.Limit = None,
     download: options.Download = False,
     seed: options.Seed = 0,
@@ -44,33 +50,30 @@ def train(
     Example:
       unshift train cifar10 --download --model resnet20 --norm group --epochs 30 -o resnet20.safetensors
     """
-    check_writable(output)
-    inputs.protect_inputs(output, labels)
+    table, skipped = inputs.label_table(labels, file_column, label_column), Skipped()
 
-    from unshift.devices import resolve_device
-    from unshift.models.weights import save_classifier
-    from unshift.training.from_scratch import train_classifier
+    from unshift import training
 
-    target, skipped, state = resolve_device(device), Skipped(), output.with_name(f"{output.name}.resume")
-    opened = inputs.open_images(images, split="train", labels=labels, download=download, limit=limit)
-    if state.exists():
+    if (state := beside(output, ".resume")) and state.exists():
         note(f"Resuming from {state}.")
-    trained = train_classifier(
+    trained = training.train(
+        images,
         model,
-        opened,
-        target,
+        output=output,
+        labels=table,
+        task=task,
         norm=norm,
         epochs=epochs,
         learning_rate=learning_rate,
         batch_size=batch_size,
+        pixel_max=pixel_max,
+        limit=limit,
+        download=download,
         seed=seed,
-        resume=state,
+        device=device,
         on_skip=skipped,
         progress=True,
     )
-    save_classifier(trained.classifier, output)
-    state.unlink()
-
     skipped.report()
     note(
         f"Trained {model} on {counted(trained.images, 'image')} for {counted(trained.recipe.epochs, 'epoch')} into "

@@ -1,1 +1,1 @@
-"""What `unshift demo` shows: the plain and the corrected model on photos that come with our dependencies."""
+"""A plain and a corrected ResNet-18 on a few shifted photos."""

@@ -7,12 +7,11 @@ from itertools import product
 
 import numpy as np
 import torch
-from torch import nn
 
 from unshift.corruptions import SUITES, corrupt, image_rng
-from unshift.data.preprocessing import Pixels, Preprocessing
+from unshift.data.pixels import Bytes, to_bytes
 from unshift.demo.photos import Photo
-from unshift.models.task import scores_of
+from unshift.models.model import Model
 from unshift.modules import placement
 from unshift.progress import progress_bar
 
@@ -26,7 +25,7 @@ class Trial:
     photo: Photo
     corruption: str | None  # None for the clean photo
     severity: int | None
-    pixels: Pixels
+    pixels: Bytes
     answers: dict[str, int]  # by model
     seconds: dict[str, float]
 
@@ -34,20 +33,19 @@ class Trial:
         return self.answers[model] in self.photo.classes
 
 
-def compare(
-    models: Mapping[str, nn.Module], preprocessing: Preprocessing, photos: Sequence[Photo], *, progress: bool = False
-) -> list[Trial]:
-    """The models take turns on each batch, so that a busy machine slows both alike."""
-    clean = np.stack([preprocessing.fit(photo.read()) for photo in photos])
+def compare(models: Mapping[str, Model], photos: Sequence[Photo], *, progress: bool = False) -> list[Trial]:
+    """The models, which prepare images alike, take turns on each batch, so that a busy machine slows both."""
+    preprocessing = next(iter(models.values())).preprocessing
+    clean = np.stack([to_bytes(preprocessing.fit(photo.read())) for photo in photos])
     for model in models.values():
-        _timed_answers(model, preprocessing, clean)  # compiles kernels, which is not to be timed
+        _timed_answers(model, clean)  # compiles kernels, which is not to be timed
 
     trials = []
     shifts = [(None, None), *product(CORRUPTIONS, SEVERITIES)]
     with progress_bar("Comparing", len(shifts) * len(photos), show=progress) as advance:
         for corruption, severity in shifts:
             batch = clean if corruption is None else _corrupted(clean, corruption, severity)
-            results = {name: _timed_answers(model, preprocessing, batch) for name, model in models.items()}
+            results = {name: _timed_answers(model, batch) for name, model in models.items()}
             seconds = {name: elapsed / len(photos) for name, (_, elapsed) in results.items()}
             for place, photo in enumerate(photos):
                 answers = {name: classes[place] for name, (classes, _) in results.items()}
@@ -56,14 +54,14 @@ def compare(
     return trials
 
 
-def _corrupted(batch: Pixels, name: str, severity: int | None) -> Pixels:
+def _corrupted(batch: Bytes, name: str, severity: int | None) -> Bytes:
     generators = (image_rng(0, name, severity, place) for place in range(len(batch)))
     return np.stack([corrupt(image, name, severity, suite=_SUITE, rng=next(generators)) for image in batch])
 
 
 @torch.inference_mode()
-def _timed_answers(model: nn.Module, preprocessing: Preprocessing, batch: Pixels) -> tuple[list[int], float]:
-    inputs = preprocessing.normalise(batch).to(*placement(model))
+def _timed_answers(model: Model, batch: Bytes) -> tuple[list[int], float]:
+    inputs = model.preprocessing.normalise(batch).to(*placement(model))
     start = time.perf_counter()
-    answers = scores_of(model(inputs)).argmax(dim=1).tolist()  # `tolist` waits for a GPU
+    answers = model.task.decide(model.logits(inputs)).tolist()  # `tolist` waits for a GPU
     return answers, time.perf_counter() - start

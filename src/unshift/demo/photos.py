@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from importlib.resources import files
 
 from unshift.data.images import read_image
-from unshift.data.preprocessing import Pixels
+from unshift.data.pixels import Bytes, to_bytes
 
 
 @dataclass(frozen=True)
@@ -14,8 +14,8 @@ class Photo:
     path: str
     classes: tuple[int, ...]  # the ImageNet classes that count as right
 
-    def read(self) -> Pixels:
-        return read_image(str(files(self.package) / self.path))
+    def read(self) -> Bytes:
+        return to_bytes(read_image(str(files(self.package) / self.path)))
 
 
 PHOTOS = (

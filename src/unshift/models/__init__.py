@@ -1,1 +1,1 @@
-"""Architectures, and loading a classifier by name."""
+"""A Model and its task; building one by name, and reading and writing its weights."""

@@ -1,131 +1,159 @@
-"""timm and transformers models, from the Hugging Face hub or from a folder in its layout."""
+"""timm and transformers models, built from their config.json. No code that comes with a model is ever run."""
 
 import json
-import math
+import os
+import pickle
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub
 import timm
-from huggingface_hub.errors import EntryNotFoundError, HFValidationError, LocalEntryNotFoundError
-from PIL import Image
 
-from unshift.data.labels import imagenet_classes
 from unshift.data.preprocessing import Preprocessing
-from unshift.errors import UnshiftError, first_line, import_extra, unknown_name
+from unshift.errors import UnshiftError, first_line, is_out_of_memory, unknown_name
+from unshift.models import processors
 from unshift.models.architectures import Built
-from unshift.models.weights import WEIGHTS
+from unshift.models.classes import names_in
+from unshift.models.hub_files import HubFiles
+from unshift.models.matching import load_into
+from unshift.models.pickles import unreadable
+from unshift.models.quiet import quiet_transformers
+from unshift.models.task import not_a_classifier
+from unshift.models.weights import read_weights
 
-_WEIGHTS_FILE = "model.safetensors"
+# Entries that would fetch code or other weights, or tell where the model once lay.
+_LEFT_OUT = re.compile(
+    r"_?name_or_path|auto_map|.*_implementation.*|transformers_weights|checkpoint_path|pretrained|pretrained_cfg_overlay"
+)
+_OTHER_TASK = re.compile(r"For\w*(Detection|Segmentation|Estimation)")
 
 
 def from_hub(name: str, *, pretrained: bool) -> Built:
-    """Never runs code or opens a pickle that comes with the model."""
-    config_file = _fetch(name, "config.json")
-    if pretrained and _fetch(name, _WEIGHTS_FILE).stat().st_size > WEIGHTS.max_bytes:
-        raise UnshiftError(f"The weights of {name} are past the limit of {WEIGHTS.max_bytes // 2**20:,} MiB.")
+    """A model of the Hugging Face hub, or in a folder with its layout."""
+    is_timms = name.startswith("timm/") and not Path(name).is_dir()
+    if is_timms and not pretrained and (name in timm_ids() or name[5:] in timm.list_models()):
+        return from_config(name, timm_config({"model": name[5:]}))
     try:
-        build = _timm if "architecture" in json.loads(config_file.read_bytes()) else _transformers
-        return build(name, config_file.parent, pretrained)
-    except UnshiftError:
+        files = HubFiles(name)
+    except UnshiftError as error:
+        if is_timms and name.partition("@")[0] not in timm_ids():
+            raise unknown_name("model", name, timm_ids()) from error
         raise
-    except Exception as error:  # each library reports a damaged or foreign model in its own way
-        raise UnshiftError(f"Cannot load {name} as an image classifier ({first_line(error)}).") from error
+    shown = Path(name).resolve().name if files.is_local else name
+    with _explained(name):
+        config = _portable(json.loads(files.config.read_bytes()))
+        weights = files.weights() if pretrained else None
+        if "architecture" in config:
+            return _timm(shown, config, weights)
+        built = _transformers(shown, config, weights)
+        return replace(built, preprocessing=_processor(files, built.module))
+
+
+def from_config(name: str, config: dict[str, Any]) -> Built:
+    """The architecture that a config.json describes, with random weights."""
+    with _explained(name):
+        return (_timm if "architecture" in config else _transformers)(name, _portable(config), None)
 
 
 def timm_ids() -> list[str]:
     return [f"timm/{name}" for name in timm.list_pretrained()]
 
 
-def _fetch(name: str, file: str) -> Path:
-    missing = f"The model {name} has no {file}"
-    if file == _WEIGHTS_FILE:
-        missing += "; pickled weights are never opened, so convert them with safetensors.torch.save_model"
-    if Path(name).is_dir():
-        if not (Path(name) / file).is_file():
-            raise UnshiftError(f"{missing}.")
-        return Path(name) / file
+def timm_config(arguments: dict[str, Any]) -> dict[str, Any]:
+    """The config.json of a model that timm's training script made with these arguments."""
+    name = arguments["model"].removeprefix("hf-hub:").removeprefix("hf_hub:").removeprefix("timm/")
+    with _explained(name):
+        if not timm.is_model(name):
+            raise unknown_name("timm model", name, timm.list_models())
+        stock = timm.get_pretrained_cfg(name).to_dict()
+        data = timm.data.resolve_data_config(arguments, pretrained_cfg=stock)
+        options = {"global_pool": arguments.get("gp"), "in_chans": data["input_size"][0]}
+        options = {key: value for key, value in options.items() if value} | (arguments.get("model_kwargs") or {})
+    return {"architecture": name.partition(".")[0], "pretrained_cfg": stock | data, "model_args": options}
+
+
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
     try:
-        # A cached model needs no network, and stays the one that its calibration was made for.
-        cached = huggingface_hub.try_to_load_from_cache(name, file)
-        return Path(cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(name, file))
-    except HFValidationError as error:
-        raise UnshiftError(f"The model {name} is neither a folder nor a Hugging Face id.") from error
-    except Exception as error:  # the hub's client passes on its HTTP library's errors
-        if isinstance(error, EntryNotFoundError) and not isinstance(error, LocalEntryNotFoundError):
-            raise UnshiftError(f"{missing}.") from error
-        if name.startswith("timm/") and name not in timm_ids():
-            raise unknown_name("model", name, timm_ids()) from error
-        cause = first_line(error.__cause__ or error)
-        raise UnshiftError(
-            f"Cannot download {name} from the Hugging Face hub; check the name and the network ({cause})."
-        ) from error
+        yield
+    except UnshiftError:
+        raise
+    except pickle.UnpicklingError as error:
+        raise unreadable(f"The weights file of {name}", error) from error
+    except Exception as error:  # each library reports a damaged or foreign model in its own way
+        if is_out_of_memory(error):
+            raise
+        raise UnshiftError(f"Cannot load {name} as an image classifier ({first_line(error)}).") from error
 
 
-def _timm(name: str, folder: Path, pretrained: bool) -> Built:
-    model = timm.create_model(f"local-dir:{folder}", pretrained=pretrained)
-    config = timm.data.resolve_model_data_config(model)
-    size = config["input_size"][1:]
-    preprocessing = Preprocessing(
-        size=size,
-        short_side=None if config["crop_mode"] == "squash" else math.floor(max(size) / config["crop_pct"]),
-        mean=config["mean"],
-        std=config["std"],
-        interpolation=config["interpolation"],
-    )
-    labels = model.pretrained_cfg.get("label_names")
-    if labels is None and model.num_classes == 1000:  # timm's convention
-        labels = list(imagenet_classes().values())
-    if pretrained and not model.num_classes:
-        raise _headless(name)
-    return Built(model, preprocessing, labels)
+def _portable(config: dict[str, Any]) -> dict[str, Any]:
+    def is_path(key: str, value: Any) -> bool:
+        return isinstance(value, str) and os.path.isabs(value) and not key.isdecimal()  # a class may be "/m/01g317"
+
+    return {
+        key: _portable(value) if isinstance(value, dict) and "label" not in key else value
+        for key, value in config.items()
+        if not _LEFT_OUT.fullmatch(key) and not is_path(key, value)
+    }
 
 
-def _transformers(name: str, folder: Path, pretrained: bool) -> Built:
-    transformers = import_extra("transformers", "transformers")
-    transformers.logging.disable_progress_bar()
-    transformers.logging.set_verbosity_error()
-    auto = transformers.AutoModelForImageClassification
-    if pretrained:
-        model, report = auto.from_pretrained(
-            folder, use_safetensors=True, trust_remote_code=False, output_loading_info=True
-        )
-        if report["missing_keys"]:
+@contextmanager
+def _as_folder(config: dict[str, Any]) -> Iterator[str]:
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "config.json").write_text(json.dumps(config))
+        yield folder
+
+
+def _timm(name: str, config: dict[str, Any], weights: Path | None) -> Built:
+    with _as_folder(config) as folder:
+        module = timm.create_model(f"local-dir:{folder}", pretrained=False)
+    if weights is not None:
+        if not module.num_classes:
             raise _headless(name)
-    else:
-        model = auto.from_config(transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False))
-    labels = [label for _, label in sorted(model.config.id2label.items())]
-    unnamed = labels == [f"LABEL_{output}" for output in range(len(labels))]
-
-    preprocessing = None
-    if not Path(name).is_dir() or (folder / "preprocessor_config.json").is_file():
-        settings = _fetch(name, "preprocessor_config.json").parent
-        preprocessing = _from_processor(
-            transformers.AutoImageProcessor.from_pretrained(settings, trust_remote_code=False)
-        )
-    return Built(model.float(), preprocessing, None if unnamed else labels)
+        load_into(module, read_weights(weights), name)
+    return Built(name, module, processors.from_timm(module), [_timm_classes(module)], config=config)
 
 
-def _from_processor(processor: Any) -> Preprocessing | None:
-    """None for a processor that does more than resize, crop and normalise."""
-    settings = processor.to_dict()
-    if settings.get("do_flip_channel_order") or not math.isclose(settings.get("rescale_factor", 1 / 255), 1 / 255):
+def _timm_classes(module: Any) -> list[str]:
+    names = module.pretrained_cfg.get("label_names")
+    if isinstance(names, dict):  # by index, with gaps
+        return [str(names.get(str(output), output)) for output in range(module.num_classes)]
+    if names is None and (subset := timm.data.infer_imagenet_subset(module)):
+        return timm.data.ImageNetInfo(subset).label_descriptions()
+    return [str(name) for name in names or ()]
+
+
+def _transformers(name: str, config: dict[str, Any], weights: Path | None) -> Built:
+    import transformers  # slow to import
+
+    if other := _OTHER_TASK.search(str(config.get("architectures"))):
+        raise not_a_classifier(f"{name} is for {other[1].lower()}")
+    auto = transformers.AutoModelForImageClassification
+    with quiet_transformers(), _as_folder(config) as folder:
+        settings = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        if weights is None:
+            module = auto.from_config(settings, trust_remote_code=False)
+        else:
+            module, report = auto.from_pretrained(
+                weights.parent, config=settings, weights_only=True, trust_remote_code=False, output_loading_info=True
+            )
+            if report["missing_keys"]:
+                raise _headless(name)
+    return Built(name, module.float(), classes=[names_in(module.config.id2label) or []], config=config)
+
+
+def _processor(files: HubFiles, module: Any) -> Preprocessing | None:
+    import transformers
+
+    if (settings := files.find("preprocessor_config.json")) is None:
         return None
-    resized = settings["size"]
-    short_side = resized.get("shortest_edge")
-    if settings.get("do_center_crop"):
-        size = settings["crop_size"]["height"], settings["crop_size"]["width"]
-        short_side = short_side or resized["height"]
-    elif short_side:  # ConvNeXt's and ResNet's processor, which stretches from 384 up
-        size = short_side, short_side
-        short_side = int(short_side / settings.get("crop_pct", 1)) if short_side < 384 else None
-    else:
-        size = resized["height"], resized["width"]
-    mean, std = (
-        (settings["image_mean"], settings["image_std"]) if settings.get("do_normalize") else ((0,) * 3, (1,) * 3)
-    )
-    interpolation: Any = Image.Resampling(settings["resample"]).name.lower()
-    return Preprocessing(size=size, short_side=short_side, mean=mean, std=std, interpolation=interpolation)
+    with quiet_transformers():
+        processor = transformers.AutoImageProcessor.from_pretrained(settings.parent, trust_remote_code=False)
+        return processors.from_transformers(processor, getattr(module.config, "num_channels", 3))
 
 
 def _headless(name: str) -> UnshiftError:

@@ -3,19 +3,35 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-from PIL import Image
+import torch
 from torch import Tensor, nn
 
-from unshift.data.images import read_image
+from unshift.data.loading import load_batches
 from unshift.data.preprocessing import Preprocessing
+from unshift.data.sources import ImageSources, open_images
 from unshift.files import PathLike
-from unshift.models.task import Task, detect_task
+from unshift.models.task import Task
+from unshift.models.task_detection import probe_task
+from unshift.models.weights import WeightsRecord, write_weights
 from unshift.modules import placement, shadow
+
+_FIELDS = ("name", "module", "preprocessing", "classes", "task", "config", "weights_file")
 
 
 class Model(nn.Module):
-    """A module with its preprocessing, class names and task. `unshift.load` makes one; call it as its `.module`."""
+    """A module with its preprocessing, class names and task. `unshift.load` makes one; call it as its `.module`.
+
+    Attributes:
+        module: The network, with its correction if the model has a calibration.
+        classes: The name of each class, or None if nothing names them. A binary model has two: no, then yes.
+        task: "multiclass", "binary" or "multilabel". It also turns logits into probabilities and decisions.
+        preprocessing: How an image becomes the module's input.
+        name: The architecture, as `load` takes it; for a folder or a module, its own name.
+
+    Example:
+        >>> model = unshift.load("timm/resnet18.a1_in1k")
+        >>> logits = model(model.preprocess(["cat.jpg", "dog.jpg"]))
+    """
 
     def __init__(
         self,
@@ -24,13 +40,17 @@ class Model(nn.Module):
         preprocessing: Preprocessing,
         classes: Sequence[str] | None = None,
         task: Task | None = None,
+        config: dict[str, Any] | None = None,
+        weights_file: str | None = None,
     ) -> None:
         super().__init__()
-        self.name = name  # as `--model` takes it
+        self.name = name
         self.module = module
         self.preprocessing = preprocessing
         self.classes = None if classes is None else list(classes)
         self.task = task or Task()
+        self.config = config  # the config.json that builds a timm or transformers module
+        self.weights_file = weights_file  # its name alone
         self.training = module.training
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
@@ -41,26 +61,37 @@ class Model(nn.Module):
         """The model without its correction, if it has one."""
         return self
 
-    def preprocess(self, images: Sequence[Image.Image | PathLike]) -> Tensor:
-        """A list of PIL images or paths as the batch that the model takes, on its device."""
-        pixels = [np.array(one.convert("RGB")) if isinstance(one, Image.Image) else read_image(one) for one in images]
-        batch = self.preprocessing.normalise(np.stack([self.preprocessing.fit(one) for one in pixels]))
-        return batch.to(*placement(self.module))
+    @property
+    def title(self) -> str:
+        """For reports: the architecture, and the file that its weights came from. It holds no path."""
+        return f"{self.name} ({file})" if (file := self.plain.weights_file) else self.name
 
-    def save(self, path: PathLike) -> None:
-        """Write the plain model as one safetensors file, with its preprocessing, class names and task."""
-        from unshift.models.weights import save_classifier
-
-        save_classifier(self.plain, path)
+    def preprocess(self, images: ImageSources) -> Tensor:
+        """A list of PIL images or paths as the batch that the model takes, in their order and on its device."""
+        batches = load_batches(open_images(images), self.preprocessing, 64)
+        return torch.cat([batch.inputs for batch in batches]).to(*placement(self.module))
 
     def logits(self, inputs: Tensor) -> Tensor:
         """(images, classes) logits for a batch from any device, which is left as it is."""
         return self.task.logits(self.module(inputs.to(*placement(self.module), copy=True)))
 
+    def save(self, path: PathLike) -> None:
+        """Write the plain model as one safetensors file, with its preprocessing, class names and task.
+
+        `load(path)` opens it anywhere. For a module of your own, which no file may build, use
+        `load(module, weights=path)`.
+        """
+        plain = self.plain
+        record = {"architecture": plain.name, "labels": plain.classes, "task": str(plain.task), "config": plain.config}
+        write_weights(
+            path,
+            plain.module.state_dict(),
+            WeightsRecord.model_validate(record | {"preprocessing": plain.preprocessing}),
+        )
+
     def replace(self, **changes: Any) -> "Model":
         """A plain model that differs in these arguments of the constructor, and shares the rest."""
-        own = {name: getattr(self.plain, name) for name in ("name", "module", "preprocessing", "classes", "task")}
-        return Model(**own | changes)
+        return Model(**{name: getattr(self.plain, name) for name in _FIELDS} | changes)
 
 
 def module_of(model: nn.Module) -> nn.Module:
@@ -69,5 +100,5 @@ def module_of(model: nn.Module) -> nn.Module:
 
 
 def task_of(model: nn.Module, images: Tensor) -> Task:
-    """A Model's task, or the one that a bare module shows on this batch."""
-    return model.task if isinstance(model, Model) else detect_task(shadow(model), images)
+    """A Model's task, or the one that a bare module shows on this batch. One that is no classifier is refused."""
+    return model.task if isinstance(model, Model) else probe_task(shadow(model), images)[0]

@@ -4,11 +4,10 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, kl_div
 
 from unshift.errors import UnshiftError, unknown_name
-from unshift.modules import placement
 
 KINDS = ("multiclass", "binary", "multilabel")
 
@@ -38,7 +37,7 @@ class Task(str):
             scores = log if self == "multiclass" else log - (1 - scores).clamp(min=_LEAST_PROBABILITY).log()
         if self == "binary":
             return _no_and_yes(scores.reshape(-1))
-        return scores
+        return torch.atleast_2d(scores).flatten(1)  # a model's own `squeeze` drops a batch of one
 
     def choices(self, logits: Tensor) -> Tensor:
         """Logits as (images, questions, answers): one choice among the classes, or a yes or no for each label."""
@@ -85,19 +84,18 @@ def scores_of(output: Any) -> Tensor:
         return scores_of(output.get("logits", next(iter(output.values()))))
     if isinstance(output, tuple | list) and output:
         return scores_of(output[0])
-    raise UnshiftError(f"The model returns a {type(output).__name__} without logits; is it an image classifier?")
+    raise not_a_classifier(f"returns a {type(output).__name__} without scores")
 
 
-@torch.no_grad()
-def detect_task(module: nn.Module, images: Tensor, kind: str | None = None) -> Task:
-    """The task of a module in eval mode, from its output for a batch. Only the caller can know "multilabel"."""
-    scores = scores_of(module(images.to(*placement(module), copy=True))).float()
-    if scores.ndim != 2:
-        raise UnshiftError(f"The model returns shape {tuple(scores.shape)}, not one row of scores an image.")
-    kind = kind or ("binary" if scores.shape[1] == 1 else "multiclass")
-    sums_to_one = bool((scores >= 0).all() and ((scores.sum(1) - 1).abs() < 1e-2).all())
-    return Task(kind, activated=kind == "multiclass" and sums_to_one)
+def not_a_classifier(cause: str) -> UnshiftError:
+    return UnshiftError(f"The model {cause}; this takes an image classifier, with one row of scores for each image.")
 
 
 def _no_and_yes(logits: Tensor) -> Tensor:
     return torch.stack([-logits, logits], dim=-1) / 2
+
+
+def detect_task(module: Any, images: Tensor) -> Task:
+    from unshift.models.task_detection import probe_task
+
+    return probe_task(module, images)[0]

@@ -1,98 +1,121 @@
-"""Weights files: plain safetensors from anywhere, and our own, which also say what model they are for."""
+"""Weights files: safetensors and checkpoints from anywhere, and our own, which also say what model they are for."""
 
-from dataclasses import dataclass
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-import torch
 from pydantic import BaseModel, ValidationError
-from torch import Tensor, nn
-from torch.nn.modules.utils import consume_prefix_in_state_dict_if_present
+from torch import Tensor
 
 from unshift.data.preprocessing import Preprocessing
-from unshift.errors import UnshiftError
+from unshift.errors import UnshiftError, first_line
 from unshift.files import PathLike
-from unshift.models.model import Model
+from unshift.models.checkpoints import Notes, notes_in, tensors_in
+from unshift.models.pickles import is_pickle, read_pickle
 from unshift.tensorfile import FileFormat, read_tensors
 
-WEIGHTS = FileFormat("weights", version=1, max_bytes=8 * 2**30)
+WEIGHTS = FileFormat("weights", version=2, max_bytes=8 * 2**30)
 
-PICKLE_SUFFIXES = (".pt", ".pth", ".bin", ".ckpt", ".pkl", ".tar")
+#: Where a folder in the layout of the Hugging Face hub keeps its weights, the preferred name first.
+HUB_WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json")
+_TIMM_CHECKPOINTS = ("model_best.pth.tar", "last.pth.tar")
 
 
 class WeightsRecord(BaseModel):
-    architecture: str  # as `--model` takes it
+    architecture: str  # as `--model` takes it, unless there is a `config`
     preprocessing: Preprocessing
     labels: list[str] | None
+    task: Literal["multiclass", "binary", "multilabel"] | None = None  # since version 2
+    config: dict[str, Any] | None = None  # since version 2: the config.json that builds a timm or transformers model
 
 
 @dataclass(frozen=True)
 class Weights:
     path: Path
     state: dict[str, Tensor]
-    record: WeightsRecord | None  # None in a file that unshift did not write
+    record: WeightsRecord | None = None  # None in a file that unshift did not write
+    notes: Notes = field(default_factory=Notes)
 
     def describe(self) -> dict[str, Any]:
-        record = self.record.model_dump(mode="json") if self.record else {"architecture": None}
+        noted = {"architecture": None, "labels": next(iter(self.notes.classes), None)}
+        record = self.record.model_dump(mode="json", exclude={"config"}) if self.record else noted
         return record | {"tensors": len(self.state), "values": sum(tensor.numel() for tensor in self.state.values())}
 
 
-def save_classifier(classifier: Model, path: PathLike) -> None:
-    """Write a file that `--model` takes alone. `classifier.name` must name the architecture."""
-    labels = None if classifier.classes is None else list(classifier.classes)
-    record = WeightsRecord(architecture=classifier.name, preprocessing=classifier.preprocessing, labels=labels)
-    WEIGHTS.write(path, classifier.module.state_dict(), record.model_dump(mode="json"))
+def write_weights(path: PathLike, state: Mapping[str, Tensor], record: WeightsRecord) -> None:
+    WEIGHTS.write(path, state, record.model_dump(mode="json"))
 
 
 def read_weights(path: PathLike) -> Weights:
-    path = Path(path)
-    refuse_pickle(path)
+    """A file, an index of shards, or a folder that holds one. `FILE#KEY` is the part of a file under that key."""
+    file, _, key = os.fspath(path).rpartition("#")
+    if not os.path.exists(path) and os.path.isfile(file):
+        return _part(read_weights(file), key)
+    path = weights_in(Path(path)) if os.path.isdir(path) else Path(path)
+    if not path.is_file():
+        raise UnshiftError(f"There is no weights file at {path}.")
+    if not path.name.endswith(".index.json"):
+        return _read_file(path)
+    shards = [path.with_name(name) for name in shard_names(path)]
+    require_within_limit(shards, str(path))
+    return Weights(path, {name: tensor for shard in shards for name, tensor in _read_file(shard).state.items()})
+
+
+def weights_in(folder: Path) -> Path:
+    """The weights in a folder that transformers, timm or timm's training script saved."""
+    for name in (*HUB_WEIGHTS, *_TIMM_CHECKPOINTS):
+        if (folder / name).is_file():
+            return folder / name
+    raise UnshiftError(
+        f"The folder {folder} has no model.safetensors or pytorch_model.bin; give a file with --weights."
+    )
+
+
+def shard_names(index: Path) -> list[str]:
+    try:
+        return sorted({Path(name).name for name in json.loads(index.read_bytes())["weight_map"].values()})
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise WEIGHTS.damaged(index, f"it does not list its shards ({first_line(error)})") from error
+
+
+def require_within_limit(files: list[Path], name: str) -> None:
+    if absent := [file.name for file in files if not file.is_file()]:
+        raise UnshiftError(f"The weights of {name} lack their part {absent[0]}.")
+    if sum(file.stat().st_size for file in files) > WEIGHTS.max_bytes:
+        raise UnshiftError(f"The weights of {name} are past the limit of {WEIGHTS.max_bytes // 2**20:,} MiB.")
+
+
+def _read_file(path: Path) -> Weights:
+    if is_pickle(path):
+        return _read_checkpoint(path)
     state, metadata = read_tensors(path, kind=WEIGHTS.kind, max_bytes=WEIGHTS.max_bytes)
     if not metadata.get("format", "").startswith("unshift-"):
-        consume_prefix_in_state_dict_if_present(state, "module.")  # left by DataParallel
-        return Weights(path, state, None)
+        return Weights(path, state, notes=notes_in(state))
     try:
         return Weights(path, state, WeightsRecord.model_validate(WEIGHTS.record(path, state, metadata)))
     except ValidationError as error:
         raise WEIGHTS.damaged(path, "its description of the model is not valid") from error
 
 
-def refuse_pickle(path: Path) -> None:
-    if path.suffix.lower() in PICKLE_SUFFIXES:
-        raise UnshiftError(
-            f"{path} looks like a pickle, which can run code and is never opened; load it into your model in Python "
-            "and convert it with safetensors.torch.save_model(model, 'model.safetensors')."
-        )
+def _read_checkpoint(path: Path) -> Weights:
+    checkpoint = read_pickle(path, WEIGHTS.max_bytes)
+    if not (state := tensors_in(checkpoint)):
+        raise UnshiftError(f"{path} holds no state dict; save one with torch.save(model.state_dict(), path).")
+    if max(tensor.numel() * tensor.element_size() for tensor in state.values()) > WEIGHTS.max_bytes:
+        raise WEIGHTS.damaged(path, "a tensor claims more values than the file holds")
+    return Weights(path, state, notes=notes_in(checkpoint))
 
 
-def load_into(model: nn.Module, weights: Weights, architecture: str) -> None:
-    """Give the model these weights, resizing its head if they have another number of classes."""
-    _resize_heads(model, weights.state)
-    if difference := _difference(model.state_dict(), weights.state):
-        raise UnshiftError(f"The weights in {weights.path} do not fit {architecture}: {difference}.")
-    model.load_state_dict(weights.state, strict=False)
+def _part(whole: Weights, key: str) -> Weights:
+    prefix = f"{key}."
+    state = {name.removeprefix(prefix): tensor for name, tensor in whole.state.items() if name.startswith(prefix)}
+    if not state:
+        raise UnshiftError(f"{whole.path} has no weights under {key!r}.")
+    return Weights(whole.path, state, whole.record, whole.notes)
 
 
-def _resize_heads(model: nn.Module, state: dict[str, Tensor]) -> None:
-    # Resizing a layer that is not a head leaves the next layer's input wrong, which `_difference` reports.
-    for name, layer in model.named_modules():
-        stored = state.get(f"{name}.weight")
-        if stored is None or not isinstance(layer, nn.Linear | nn.Conv2d):
-            continue
-        if stored.shape != layer.weight.shape and stored.shape[1:] == layer.weight.shape[1:]:
-            layer.weight = nn.Parameter(torch.empty(stored.shape))
-            if layer.bias is not None:
-                layer.bias = nn.Parameter(torch.empty(len(stored)))
-            setattr(layer, "out_features" if isinstance(layer, nn.Linear) else "out_channels", len(stored))
-
-
-def _difference(expected: dict[str, Tensor], stored: dict[str, Tensor]) -> str | None:
-    # safetensors stores tied weights under one of their names, and inference never reads BatchNorm's counter.
-    filled = {tensor.data_ptr() for name, tensor in expected.items() if name in stored}
-    for name, tensor in expected.items():
-        if name not in stored:
-            if tensor.data_ptr() not in filled and not name.endswith("num_batches_tracked"):
-                return f"the file lacks {name}"
-        elif stored[name].shape != tensor.shape:
-            return f"{name} has shape {tuple(stored[name].shape)}, and the model's has {tuple(tensor.shape)}"
-    return next((f"the model has no {name}" for name in stored if name not in expected), None)
+def save_classifier(classifier: Any, path: PathLike) -> None:
+    classifier.save(path)

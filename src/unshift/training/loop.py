@@ -7,11 +7,10 @@ from typing import TypedDict
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
 
 from unshift.errors import UnshiftError
 from unshift.files import PathLike
-from unshift.models.task import scores_of
+from unshift.models.task import Task
 from unshift.modules import placement
 from unshift.progress import progress_bar
 from unshift.training.recipe import Recipe
@@ -31,6 +30,7 @@ def fit(
     recipe: Recipe,
     *,
     transform: Callable[[Tensor], Tensor] = lambda batch: batch,
+    task: Task | None = None,
     seed: int = 0,
     resume: PathLike | None = None,
     progress: bool = False,
@@ -65,7 +65,7 @@ def fit(
             with seeded(seed, epoch, device=device), torch.enable_grad():
                 for step, chosen in enumerate(torch.randperm(len(images)).to(device).tensor_split(steps)):
                     optimizer.param_groups[0]["lr"] = recipe.rate_at((epoch + step / steps) / recipe.epochs)
-                    totals += _step(model, optimizer, transform(images[chosen]), labels[chosen])
+                    totals += _step(model, task or Task(), optimizer, transform(images[chosen]), labels[chosen])
                     advance(1)
             loss, accuracy = (totals / len(images)).tolist()
             if not math.isfinite(loss):
@@ -78,11 +78,12 @@ def fit(
     return history
 
 
-def _step(model: nn.Module, optimizer: torch.optim.Optimizer, inputs: Tensor, labels: Tensor) -> Tensor:
+def _step(model: nn.Module, task: Task, optimizer: torch.optim.Optimizer, inputs: Tensor, labels: Tensor) -> Tensor:
     """One update. Returns the batch's summed loss and its right answers, on the device so that nothing waits."""
-    logits = scores_of(model(inputs))
-    loss = cross_entropy(logits, labels)
+    logits = task.logits(model(inputs))
+    loss = task.loss(logits, labels)
     optimizer.zero_grad()
     loss.backward()
     optimizer.step()
-    return torch.stack([loss.detach() * len(labels), (logits.argmax(1) == labels).sum()])
+    right = (task.decide(logits) == labels).reshape(len(labels), -1).all(1)
+    return torch.stack([loss.detach() * len(labels), right.sum()])

@@ -1,0 +1,154 @@
+"""From what `--model` and `--weights` say to a module with its weights."""
+
+import copy
+import json
+import os
+import re
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path, PureWindowsPath
+
+import torch
+from torch import nn
+
+from unshift.errors import UnshiftError, unknown_name
+from unshift.files import PathLike
+from unshift.models import processors
+from unshift.models.architectures import BUILT_IN, Built, built_in, from_factory, from_torchvision, is_torchvisions_file
+from unshift.models.checkpoints import Notes, notes_in
+from unshift.models.classes import names_in
+from unshift.models.matching import load_into
+from unshift.models.model import Model
+from unshift.models.pickles import PICKLE_SUFFIXES
+from unshift.models.weights import HUB_WEIGHTS, Weights, read_weights
+from unshift.modules import shadow
+
+
+def build(source: PathLike | nn.Module, weights: PathLike | None) -> tuple[Built, Notes]:
+    """A module of our own in eval mode, with what is known about it, and what its weights' file notes."""
+    if not isinstance(source, str | os.PathLike | nn.Module):
+        raise UnshiftError(f"The model must be a name, a path or a torch.nn.Module, not {type(source).__name__}.")
+    with torch.random.fork_rng(devices=[]):
+        if not isinstance(source, nn.Module) and _is_weights_file(name := os.fspath(source), weights):
+            if weights is not None:
+                raise UnshiftError(f"The model {name} is a weights file already; leave out --weights.")
+            stored: Weights | None = (own := read_weights(name))
+            if own.record is None and _config_beside(own):
+                return build(own.path.parent, None)
+            built = _described_by(own)
+        else:
+            stored = None if weights is None else read_weights(weights)
+            built = _from_module(source) if isinstance(source, nn.Module) else _from_name(os.fspath(source), stored)
+        if stored is not None:
+            load_into(built.module, stored, built.name)
+    built.module.eval()
+    return (built, Notes()) if stored is None else _with_weights(replace(built, weights_file=stored.path.name), stored)
+
+
+def _is_weights_file(name: str, weights: PathLike | None) -> bool:
+    if os.path.isdir(name):  # the output of timm's training script has no config
+        return name not in BUILT_IN and not Path(name, "config.json").exists()
+    return os.path.isfile(name) or name.partition("#")[0].lower().endswith((".safetensors", *PICKLE_SUFFIXES))
+
+
+def _described_by(stored: Weights) -> Built:
+    """The architecture that a file names. A file never chooses what code is run."""
+    record, again = stored.record, f"--weights {stored.path}"
+    if record is None and not stored.notes.timm:
+        raise UnshiftError(f"{stored.path} does not say what model it is for; use --model NAME {again}.")
+    if record and not record.config:
+        name = record.architecture
+        if os.path.isabs(name) or PureWindowsPath(name).is_absolute():  # version 1 named a folder by its path
+            if not os.path.isdir(name):
+                raise UnshiftError(
+                    f"{stored.path} needs the folder {name}, which has moved; use --model FOLDER {again}."
+                )
+        elif name not in BUILT_IN and not name.startswith("torchvision:") and (":" in name or "/" not in name):
+            how = (
+                f"--model {name} {again}"
+                if ":" in name
+                else f"load(your_{name}, weights=...), or --model module:build {again}"
+            )
+            raise UnshiftError(f"{stored.path} is for code of your own; use {how}.")
+        return _from_name(name, stored)
+
+    from unshift.models import hub  # timm is slow to import
+
+    if record and record.config:
+        return hub.from_config(record.architecture, record.config)
+    config = hub.timm_config(stored.notes.timm or {})
+    return hub.from_config(f"timm/{config['architecture']}", config)
+
+
+def _from_name(name: str, stored: Weights | None) -> Built:
+    is_folder = os.path.isdir(name) and (name not in BUILT_IN or stored is None)
+    name = name.removeprefix("hf-hub:").removeprefix("hf_hub:")
+    if not is_folder:
+        if name in BUILT_IN:
+            if stored is None:
+                raise UnshiftError(f"The model {name} needs --weights; `unshift train` makes them.")
+            return built_in(name, stored.state)
+        if name.startswith("torchvision:"):
+            return from_torchvision(name.removeprefix("torchvision:"), pretrained=stored is None)
+        if re.search(r":[\w.]+$", name):
+            return _with_own_settings(from_factory(name))
+
+    from unshift.models import hub  # timm is slow to import
+
+    if is_folder or "/" in name or "\\" in name:
+        return hub.from_hub(name, pretrained=stored is None)
+    variants = [known for known in hub.timm_ids() if known.startswith(f"timm/{name}.") or known == f"timm/{name}"]
+    if variants:
+        raise UnshiftError(f"Unknown model {name!r}; give its full name, such as {variants[0]!r}.")
+    raise unknown_name("model", name, [*BUILT_IN, *hub.timm_ids()])
+
+
+def _from_module(source: nn.Module) -> Built:
+    """A copy, so that nothing done with the Model reaches the caller's module."""
+    module = _unwrapped(source.plain.module if isinstance(source, Model) else source)
+    own = copy.deepcopy(shadow(module))
+    for weight, original in zip(own.parameters(), module.parameters(), strict=True):
+        weight.requires_grad_(original.requires_grad)
+    if isinstance(source, Model):
+        plain = source.plain
+        return Built(
+            plain.name, own, plain.preprocessing, [plain.classes or []], plain.task, plain.config, plain.weights_file
+        )
+    return _with_own_settings(Built(type(own).__name__, own))
+
+
+def _unwrapped(module: nn.Module) -> nn.Module:
+    if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return _unwrapped(module.module)
+    return _unwrapped(inner) if isinstance(inner := getattr(module, "_orig_mod", None), nn.Module) else module
+
+
+def _with_own_settings(built: Built) -> Built:
+    """Modules from timm carry their architecture's preprocessing, and those from transformers their class names."""
+    module = _unwrapped(built.module)
+    if getattr(module, "pretrained_cfg", None):
+        return replace(built, module=module, preprocessing=processors.from_timm(module), assumed=True)
+    names = names_in(getattr(getattr(module, "config", None), "id2label", None))
+    return replace(built, module=module, classes=[names or []])
+
+
+def _with_weights(built: Built, stored: Weights) -> tuple[Built, Notes]:
+    """The architecture's class names and task are those of its stock weights, so other weights bring their own."""
+    if record := stored.record:
+        described = {"preprocessing": record.preprocessing, "classes": [record.labels or []], "task": record.task}
+        return replace(built, **described, assumed=False), Notes()  # type: ignore[arg-type]
+    if built.name.startswith("torchvision:") and is_torchvisions_file(built.name.partition(":")[2], stored.path):
+        return built, Notes()
+    beside = _config_beside(stored)
+    notes = notes_in(beside) if beside else stored.notes
+    is_stock = built.config is not None or built.name.startswith("torchvision:")
+    classes = [*notes.classes, *(() if is_stock else built.classes)]
+    return replace(built, classes=classes, task=notes.task or built.task, assumed=True), notes
+
+
+def _config_beside(stored: Weights) -> dict[str, object] | None:
+    """The config.json that was saved with these weights, as by transformers' Trainer."""
+    if stored.path.name in HUB_WEIGHTS:
+        with suppress(OSError, ValueError):
+            return json.loads(stored.path.with_name("config.json").read_bytes())
+    return None
