@@ -102,11 +102,16 @@ def test_what_lightning_saves(net, path):
     wrapper = nn.ModuleDict({"model": net, "loss_fn": nn.CrossEntropyLoss(torch.ones(5)), "val_acc": nn.Module()})
     wrapper.val_acc.register_buffer("confmat", torch.zeros(5, 5))
     checkpoint = {
-        "epoch": 1, "global_step": 8, "pytorch-lightning_version": "2.5.0", "state_dict": wrapper.state_dict(),
+        "epoch": 1,
+        "global_step": 8,
+        "pytorch-lightning_version": "2.5.0",
+        "state_dict": wrapper.state_dict(),
         "loops": {"fit_loop": {"state_dict": {}}},
         "callbacks": {"ModelCheckpoint{'monitor': 'val_loss'}": {"best_model_score": torch.tensor(0.3)}},
         "optimizer_states": [torch.optim.SGD(net.parameters()).state_dict()],
-        "lr_schedulers": [], "hparams_name": "kwargs", "hyper_parameters": {"classes": list("abcde")},
+        "lr_schedulers": [],
+        "hparams_name": "kwargs",
+        "hyper_parameters": {"classes": list("abcde")},
     }
     model = loaded_from(checkpoint, path.with_suffix(".ckpt"))
     assert_same_function(model, net)

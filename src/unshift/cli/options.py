@@ -59,7 +59,7 @@ Strength = Annotated[
     Option("--strength", metavar="X", help="One strength for every site, not the calibration's; 0 is the plain model."),
 ]
 Force = Annotated[
-    bool, Option("--force", help="Use the full correction, even where the images' own evidence is against it.")
+    bool, Option("--force", help="Apply the whole correction, without checking that it suits the images.")
 ]
 Output = Annotated[Path, Option("--output", "-o", metavar="PATH", help="Where to write the result; - is stdout.")]
 Labels = Annotated[

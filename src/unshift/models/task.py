@@ -43,6 +43,10 @@ class Task(str):
         """Logits as (images, questions, answers): one choice among the classes, or a yes or no for each label."""
         return _no_and_yes(logits) if self == "multilabel" else logits[:, None]
 
+    def distributions(self, logits: Tensor) -> Tensor:
+        """The probabilities of `choices`."""
+        return self.choices(logits).softmax(2)
+
     def probabilities(self, logits: Tensor) -> Tensor:
         return logits.sigmoid() if self == "multilabel" else logits.softmax(1)
 
@@ -52,7 +56,7 @@ class Task(str):
 
     def confidence(self, logits: Tensor) -> Tensor:
         """The probability of each image's answer; with several labels, that of the least certain one."""
-        return self.choices(logits).softmax(2).amax(2).amin(1)
+        return self.distributions(logits).amax(2).amin(1)
 
     def entropy(self, logits: Tensor) -> Tensor:
         choices = self.choices(logits)
