@@ -77,8 +77,9 @@ def test_figures_by_class_are_scikit_learns():
 def test_the_printed_result_opens_with_the_verdict_on_the_images_as_given(folder):
     own = {"mended": Answers(0, 1, 2), "worse": Answers(1, 1, 1)}
     result = evaluate(loaded(Answers(0, 1, 1)), folder, methods=own, corruptions="fog", severities=[5])
-    assert str(result).startswith("On 45 images of week, mended raises accuracy from 66.7% to 100.0% (+33.3 points")
+    assert str(result).startswith("On 45 images in week, mended raises accuracy from 66.7% to 100.0% (+33.3 points")
     assert "clean" not in str(result)
+    assert "The plain model never predicts empty." in str(result)
     assert [(each.fixed, each.broke) for each in result.changes.values()] == [(15, 0), (0, 15)]
     example = result.to_dict()["changes"]["mended"]["fixed_examples"][0]
     assert example == {"file": "empty/002.png", "label": "empty", "plain": "down", "answer": "empty"}

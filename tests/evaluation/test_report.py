@@ -55,7 +55,7 @@ def test_shows_the_figures_plots_and_provenance_also_on_a_phone(show):
     assert cells[1:3] == [f"{tent.top1:.1f}", f"{tent.gain:+.1f} ({tent.low:+.1f} to {tent.high:+.1f})"]
     assert page.locator("#corruptions tbody td:first-child").all_inner_texts() == ["fog", "contrast"]
     assert drawn_figures(page) == [True, True]
-    assert "npc was left out" in page.inner_text("#findings")
+    assert "npc was left out" in page.inner_text("#remarks")
     assert "mCE" not in page.inner_text("body")
 
     provenance = page.inner_text("#provenance")

@@ -51,7 +51,7 @@ def test_text_stays_text_and_figures_are_inside_the_page(template, tmp_path):
     write_page(tmp_path / "page.html", template, EVALUATION_REPORT, **content(r'"><script>é $\unknown$'))
     page = (tmp_path / "page.html").read_text(encoding="utf-8")
     assert "<script>" not in page
-    assert page.count("&#34;&gt;&lt;script&gt;é") == 15
+    assert page.count("&#34;&gt;&lt;script&gt;é") == 16
     assert b"<svg" in base64.b64decode(re.search('base64,([^"]+)', page)[1])
 
 

@@ -99,9 +99,9 @@ class Evaluation:
         return wording.findings(named, self.multilabel) + self.remarks()
 
     def remarks(self) -> list[str]:
-        """What npc chose, and which methods were left out."""
+        """The classes that the model never predicts, what npc chose, and which methods were left out."""
         left_out = [f"{method} was left out: {reason}" for method, reason in self.not_applicable.items()]
-        return wording.choices(self.corrections, GIVEN_STREAM) + left_out
+        return [*wording.unpredicted(self.by_class), *wording.choices(self.corrections, GIVEN_STREAM), *left_out]
 
     def __repr__(self) -> str:
         return "\n".join([self.verdict, *self.findings(), *self.notes])

@@ -37,7 +37,7 @@ def summarise(
     subject = corrupted if stored else given
     assert subject is not None
     images = f"{subject.images:,} {'corrupted ' if stored else ''}image{'s' * (subject.images > 1)}"
-    images = f"the {images} as given" if data.name == "the given images" else f"{images} of {data.name}"
+    images = f"the {images} as given" if data.name == "the given images" else f"{images} in {data.name}"
     names = classes.distinct_names(model.classes or streams.first.assumed_classes, tally.counts.shape[-1])
     stream_names = [stream.name for stream in streams]
 

@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 
 from unshift.evaluation.metrics import CONFIDENCE, Score
-from unshift.evaluation.rows import PLAIN, Correction, Row
+from unshift.evaluation.rows import PLAIN, ClassRow, Correction, Row
 
 _MOST_NAMED = 5
+_LEAST_MISSED = 5  # images of a class, before it is worth saying that none was found
 
 
 def verdict(row: Row, images: str, multilabel: bool) -> str:
@@ -41,15 +42,19 @@ def findings(rows: Mapping[str, Row], multilabel: bool) -> list[str]:
     return sentences
 
 
+def unpredicted(by_class: Mapping[str, ClassRow]) -> list[str]:
+    names = [name for name, row in by_class.items() if row.images >= _LEAST_MISSED and not row[PLAIN].predicted]
+    return [f"The plain model never predicts {listed(names)}."] if names else []
+
+
 def choices(corrections: Mapping[str, Correction], given: str) -> list[str]:
     """What npc's check chose, for the stream named `given` and for the others."""
     sentences = []
     if own := corrections.get(given):
         sentences.append(f"As predict would, npc used {amount(own.share)} of its correction on {given}: {own.reason}.")
     if others := [choice.share for name, choice in corrections.items() if name != given]:
-        counts = [f"{amount(share)} of its correction on {others.count(share)}" for share in sorted(set(others))[::-1]]
-        sets = f"{len(others)} set{'s' * (len(others) > 1)}"
-        sentences.append(f"Of {sets} of corrupted images, each checked as a folder, npc used {listed(counts)}.")
+        counts = [f"{amount(share)} for {others.count(share)}" for share in sorted(set(others), reverse=True)]
+        sentences.append(f"Each set of corrupted images was checked as a folder; of its correction, npc used {listed(counts)}.")
     return sentences
 
 
