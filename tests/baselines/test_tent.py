@@ -118,7 +118,7 @@ def test_a_stream_that_turns_to_few_classes_is_no_collapse(norm, classes, recwar
 def test_a_healthy_stream_runs_the_model_once_a_batch():
     calls, model = [], nn.Sequential(trained())
     model.register_forward_hook(lambda *_: calls.append(1))
-    tent = Tent(model)
+    tent = Tent(Model("counted", model, TINY))
     for batch in labelled(300)[0].split(30):
         tent(batch)
     assert len(calls) == 10

@@ -122,12 +122,16 @@ def test_probabilities_score_as_their_logits_do(head, bare):
 @torch.no_grad()
 def test_one_logit_is_a_yes_or_no(bare):
     (images, labels), module = labelled(45), Head(lambda logits: logits[:, :1] - logits[:, 1:].amax(1, keepdim=True))
-    model = module if bare else loaded(module, classes=["other", "across"], task="binary")
+    model = module if bare else loaded(module, classes=["other", "across"])
     result = evaluate(model, (images, (labels == 0).float()[:, None]), mean=MEAN, std=STD, methods=["tent"])
     right = (module(images)[:, 0] > 0) == (labels == 0)
     assert result.clean["plain"].top1 == pytest.approx(100 * right.double().mean().item())
     assert min(result.clean["tent"].top1, result.clean["plain"].balanced) > 90
     assert [row.images for row in result.by_class.values()] == [30, 15]
+    ending = nn.Sequential(module, nn.Sigmoid())
+    for plain, own in ((model, ending), (ending, module)):
+        row = evaluate(plain, (images, labels == 0), mean=MEAN, std=STD, methods={"own": own}).clean
+        assert row["plain"].top1 == row["own"].top1 == result.clean["plain"].top1
 
 
 @torch.no_grad()
@@ -151,6 +155,7 @@ def test_several_labels_an_image(folder, tmp_path):
         evaluate(loaded(), (images, rows))
 
 
+@pytest.mark.filterwarnings("ignore:The model has no class names")
 def test_a_nameless_model_whose_classes_are_in_another_order_is_refused(folder):
     assert list(evaluate(loaded(classes=None), folder).by_class) == NAMES
     with pytest.raises(UnshiftError, match=r"order empty,across,down.*--classes"):

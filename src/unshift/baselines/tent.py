@@ -3,6 +3,7 @@
 import copy
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any, Self
 
@@ -14,7 +15,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from unshift.baselines.collapse import CollapseWarning, CollapseWatch
 from unshift.baselines.errors import NotApplicableError
 from unshift.models.model import Model, module_of
-from unshift.models.task import Task, detect_task, scores_of
+from unshift.models.task import Task
+from unshift.models.task_detection import probe_task
 from unshift.modules import shadow
 
 MakeOptimizer = Callable[[list[nn.Parameter]], optim.Optimizer]
@@ -47,7 +49,7 @@ class Tent(nn.Module):
     def __init__(self, model: nn.Module, *, optimizer: MakeOptimizer = IMAGENET_OPTIMIZER) -> None:
         super().__init__()
         self.model = copy.deepcopy(shadow(module_of(model)))
-        self.task = model.task if isinstance(model, Model) else None  # a bare module's shows in its first output
+        self.task = model.task if isinstance(model, Model) else None  # a bare module's is found on its first batch
         self.adapted = _norm_weights(self.model)
         if not self.adapted:
             raise NotApplicableError("Tent needs BatchNorm, GroupNorm or LayerNorm weights, and this model has none.")
@@ -88,8 +90,10 @@ class Tent(nn.Module):
             own_args, own_kwargs = tree_map_only(Tensor, partial(_rows, kept=finite), (args, kwargs))
             return model(*own_args, **own_kwargs)
 
-        output = run(self.model)
-        task = self.task = self.task or detect_task(nn.Identity(), scores_of(output).detach())
+        if self.task is None:
+            with suppress(TypeError, ValueError, RuntimeError):  # it may need more than the images
+                self.task = probe_task(self._references[0], images[finite])[0]
+        task, output = self.task or Task(), run(self.model)
         logits = task.logits(output)
         task.entropy(logits).mean().backward()
         if nn.utils.get_total_norm([weight.grad for weight in self.adapted if weight.grad is not None]).isfinite():

@@ -26,7 +26,6 @@ _SAMPLE = (
     "unless --corruption, --severity or --limit is given."
 )
 _BATCH = "Images in each pass through the model. Default: Tent's, 64 for the imagenet suite and otherwise 200."
-_FORCE = "Use the full correction, without the check that predict makes of a folder."
 _MOST_CLASSES = 20
 
 
@@ -48,7 +47,7 @@ def evaluate(
     limit: options.Limit = None,
     sample: Annotated[str | None, Option("--sample", metavar="N|all", help=_SAMPLE)] = None,
     strength: options.Strength = None,
-    force: Annotated[bool, Option("--force", help=_FORCE)] = False,
+    force: options.Force = False,
     prior: Annotated[
         float | None, Option("--prior", metavar="N", help="BN-adapt's prior. Default: the NP-C paper's for the suite.")
     ] = None,
@@ -62,6 +61,7 @@ def evaluate(
     mean: options.Mean = None,
     std: options.Std = None,
     size: options.Size = None,
+    resize: options.Resize = None,
     pixel_max: options.PixelMax = None,
     seed: options.Seed = 0,
     device: options.Device = "auto",
@@ -91,6 +91,7 @@ def evaluate(
         classes=classes,
         task=task,
         size=size,
+        resize=resize,
         mean=mean,
         std=std,
         pixel_max=pixel_max,

@@ -1,6 +1,5 @@
 """One evaluation from start to end: choose the images and methods, run them, and record how."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -78,7 +77,7 @@ def compare(
 
     reset = f"{', '.join(runner.names[row] for row in runner.stateful)}: {RESETS[protocol.order]}"
     provenance = settings | {
-        "model": os.path.basename(model.name) if os.path.isabs(model.name) else model.name,
+        "model": model.title,
         "data": data.name,
         "stored": is_stored(data),
         "official": data.official,

@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from unshift import distributed
+from unshift.baselines import BNAdapt, Tent
 from unshift.baselines.collapse import CollapseWarning
-from unshift.baselines.tent import Tent
 from unshift.data.datasets.parts import part_name
 from unshift.data.loading import Batch, OnSkip, load_batches
 from unshift.errors import UnshiftError, first_line, is_out_of_memory
@@ -29,7 +29,9 @@ from unshift.evaluation.tally import Tally
 from unshift.files import PathLike
 from unshift.models.model import Model
 from unshift.models.task import Task, scores_of
+from unshift.models.task_detection import probe_task
 from unshift.modules import placement
+from unshift.npc.corrected import CorrectedModel
 from unshift.progress import progress_bar
 from unshift.training.state import Part, RunState, digest
 
@@ -198,7 +200,7 @@ class Runner:
                 raise UnshiftError(
                     f"The {name} method fails on a batch of shape {tuple(inputs.shape)} ({first_line(error)})."
                 ) from error
-            self.tasks.append(_task_of_method(self.methods[row], self.model.task, scores))
+            self.tasks.append(_task_of_method(self.methods[row], self.model.task, inputs, scores))
             shapes.append(tuple(self.tasks[row].logits(scores).shape))
             if len(shapes[row]) != 2 or shapes[row] != shapes[0]:
                 wanted = f"the plain model's {shapes[0]}" if row else "one row an image"
@@ -234,11 +236,15 @@ class Runner:
         return parts
 
 
-def _task_of_method(method: Method, task: Task, scores: Tensor) -> Task:
-    """The model's task. But the caller's method may return logits where the model returns probabilities."""
+def _task_of_method(method: Method, task: Task, inputs: Tensor, scores: Tensor) -> Task:
+    """The model's task. But the caller's method may return logits where the model has probabilities, or the reverse."""
     if isinstance(method.module, Model):
         return method.module.task
-    return Task(task) if method.own and ((scores < 0) | (scores > 1)).any() else task
+    if not method.own or isinstance(method.module, BNAdapt | Tent | CorrectedModel):
+        return task
+    if task == "multiclass" or not ((scores >= 0) & (scores <= 1)).all():  # the largest score is the same in both
+        return Task(task)
+    return task if task.activated else probe_task(method.module, inputs, task)[0]
 
 
 def _check_labels(streams: Streams, task: Task, classes: int) -> None:

@@ -23,13 +23,12 @@ from unshift.data.preprocessing import Preprocessing
 from unshift.errors import UnshiftError, first_line
 from unshift.evaluation.selection import within_limit
 from unshift.models.model import Model
-from unshift.models.task import detect_task
+from unshift.models.task_detection import probe_task
 from unshift.modules import shadow
 
 LabelledImages = tuple[Tensor, Tensor] | Dataset | Iterable[Any]
 
 _CHUNK = 64
-_PROBED = 8  # images from which a bare module's task is read
 _ROUNDING = 1e-3  # of an 8-bit level: what normalising and its undoing can add
 _OVERSHOOT = 0.25  # how far outside 0..1 bicubic resizing may have left a pixel
 
@@ -77,16 +76,17 @@ def spooled(
 def model_for(model: nn.Module, images: ImageSet, preprocessing: Preprocessing) -> tuple[Model, ImageSet]:
     """The plain Model for these images, and them with labels in its task's form.
 
-    A bare module's task shows in its output, and is multilabel if some image has several labels or none.
+    A bare module's task shows in its output and in the labels: it is multilabel if an image has several, or none.
     """
     assert images.labels is not None
     several = images.labels.ndim == 2 and bool((images.labels.sum(1) != 1).any())
     if isinstance(model, Model):
         model = model.replace(preprocessing=preprocessing)
     else:
-        batch = next(load_batches(images.spread(_PROBED), preprocessing, _PROBED, workers=0)).inputs
+        kind = "multiclass" if images.labels.ndim == 1 else "multilabel" if several else None
+        batch = next(load_batches(images.spread(2), preprocessing, 2, workers=0)).inputs
         try:
-            task = detect_task(shadow(model), batch, "multilabel" if several else None)
+            task = probe_task(shadow(model), batch, kind)[0]
         except RuntimeError as error:
             cause = first_line(error)
             raise UnshiftError(f"The model fails on a batch of shape {tuple(batch.shape)} ({cause}).") from error

@@ -54,7 +54,9 @@ def choices(corrections: Mapping[str, Correction], given: str) -> list[str]:
         sentences.append(f"As predict would, npc used {amount(own.share)} of its correction on {given}: {own.reason}.")
     if others := [choice.share for name, choice in corrections.items() if name != given]:
         counts = [f"{amount(share)} for {others.count(share)}" for share in sorted(set(others), reverse=True)]
-        sentences.append(f"Each set of corrupted images was checked as a folder; of its correction, npc used {listed(counts)}.")
+        sentences.append(
+            f"Each set of corrupted images was checked as a folder; of its correction, npc used {listed(counts)}."
+        )
     return sentences
 
 
