@@ -19,7 +19,7 @@ SIDE = 64  # as floats, 10,000 such images and their corrupted copies would take
 
 def images(count):
     for _ in range(count // 100):
-        yield torch.rand(100, 3, SIDE, SIDE), torch.randint(10, (100,))
+        yield torch.randint(256, (100, 3, SIDE, SIDE)) / 255, torch.randint(10, (100,))
 
 
 def measure(count):

@@ -136,7 +136,9 @@ def test_a_collapse_is_in_the_notes_and_a_stream_of_one_class_is_none(recwarn):
 def test_nan_scores_are_never_right():
     model = untrained()
     model[-1].bias.data[0] = torch.nan
-    assert evaluate(model=model, methods=[], corruptions="none").clean["plain"].top1 == 0
+    result = evaluate(methods={"damaged": model}, corruptions="none")
+    assert result.clean["damaged"].top1 == 0
+    assert result.confusion["damaged"] == [[label, -1, 15] for label in range(3)]
 
 
 def test_real_counts_are_reported():
