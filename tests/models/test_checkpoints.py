@@ -88,6 +88,17 @@ def test_preprocessing_in_a_checkpoint(net, path):
     assert load(NET, weights=path).preprocessing == load(net, size=12, mean=0.5, std=0.25).preprocessing
 
 
+def test_what_only_looks_like_preprocessing_is_not_taken_for_it(net, path):
+    for name in ("mean", "std"):
+        net.register_buffer(name, torch.full((1, 3, 1, 1), 0.5))
+    torch.save({"model": net.state_dict(), "input_size": 512}, path)
+    for given in ({"size": 8}, {"mean": 0, "std": 1}):
+        with pytest.raises(UnshiftError, match="Nothing says how"):
+            load(net, weights=path, **given)
+    with pytest.raises(UnshiftError, match="has no mean"):
+        load(NET, weights=path, **GIVEN)
+
+
 @pytest.mark.parametrize("prefix", ["module.", "model.", "_orig_mod.", "model._orig_mod.module.", "my.own_name."])
 def test_any_prefix(net, tmp_path, prefix):
     save_file({prefix + name: tensor for name, tensor in net.state_dict().items()}, tmp_path / "w.safetensors")
@@ -205,9 +216,12 @@ def test_a_head_of_dropout_then_linear(net, path):
     assert_same_function(loaded_from(net.state_dict(), path), net)
 
 
-def test_a_bare_linear_in_the_place_of_dropout_then_linear(net, path):
+@pytest.mark.parametrize("nested", [False, True])
+def test_another_head_in_the_place_of_dropout_then_linear(net, path, nested):
     stock = Net()
     stock.fc = nn.Sequential(nn.Dropout(), stock.fc)
+    if nested:
+        net.fc = nn.Sequential(nn.Dropout(), nn.Sequential(nn.Dropout(), net.fc))
     assert_same_function(loaded_from(net.state_dict(), path, stock), net)
 
 

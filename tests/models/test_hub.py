@@ -117,7 +117,9 @@ def test_a_transformers_folder(layout, tmp_path):
 def test_a_fine_tuned_vit_as_weights_brings_its_own_names_or_none(names, tmp_path):
     stock, tuned = save_vit(vit(), tmp_path / "stock"), vit(names=names)
     file = save_vit(tuned, tmp_path / "tuned") / "model.safetensors"
-    model = load(stock, weights=file, mean=0.5, std=0.5)
+    transformers.ViTImageProcessor(size=SQUARE, image_mean=0.25).save_pretrained(file.parent)
+    model = load(stock, weights=file)
+    assert model.preprocessing.mean == (0.25,) * 3
     assert_same_logits(model, tuned)
     assert model.classes == load(file).classes == names
     assert load(stock, weights=shutil.copy(file, tmp_path / "alone.safetensors"), mean=0.5, std=0.5).classes is None

@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
+from unshift.data.preprocessing import MAX_SIDE
 from unshift.models.classes import names_in
 from unshift.models.pickles import StandIn
 
@@ -16,7 +17,7 @@ _CLASS_KEYS = (
     *("classes", "class_names", "class_to_idx", "idx_to_class"),
     *("id2label", "label2id", "label_names", "categories", "labels"),
 )
-_SIZE_KEYS = ("input_size", "img_size", "image_size")
+_FEWEST_FEATURES = 512  # `input_size` is also a common name for the width of a head
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,10 @@ def tensors_in(checkpoint: Any) -> dict[str, Tensor]:
 
 
 def notes_in(checkpoint: Any) -> Notes:
-    mappings = [mapping for _, mapping in _mappings(checkpoint)]
+    # A state dict is no note: a `mean` in it is the model's own buffer.
+    mappings = [
+        each for _, each in _mappings(checkpoint) if not all(isinstance(item, Tensor) for item in each.values())
+    ]
 
     def noted(*keys: str) -> list[Any]:
         return [_plain(mapping[key]) for key in keys for mapping in mappings if key in mapping]
@@ -51,10 +55,11 @@ def notes_in(checkpoint: Any) -> Notes:
     is_timm = isinstance(checkpoint, Mapping) and _plain(checkpoint.get("version")) == 2 and "arch" in checkpoint
     arguments = _plain(checkpoint.get("args")) if is_timm else None
     mean, std = (next(filter(_are_statistics, noted(key)), None) for key in ("mean", "std"))
+    sizes = [size for size in noted("input_size") if not isinstance(size, int) or size < _FEWEST_FEATURES]
     return Notes(
         classes=[names for value in noted(*_CLASS_KEYS) if (names := names_in(value))],
         task=next((tasks[str(task)] for task in noted("task", "problem_type") if str(task) in tasks), None),
-        size=next(filter(None, map(_size, noted(*_SIZE_KEYS))), None),
+        size=next(filter(None, map(_size, sizes + noted("img_size", "image_size"))), None),
         mean=mean if mean and std else None,
         std=std if mean and std else None,
         timm=arguments if isinstance(arguments, dict) and isinstance(arguments.get("model"), str) else None,
@@ -98,8 +103,7 @@ def _plain(value: Any) -> Any:
 
 def _size(value: Any) -> tuple[int, int] | None:
     sides = value[-2:] if isinstance(value, list) and len(value) in (2, 3) else [value, value]
-    # `input_size` is also a common name for a count of features.
-    return (sides[0], sides[1]) if all(type(side) is int and 8 <= side <= 1024 for side in sides) else None
+    return (sides[0], sides[1]) if all(type(side) is int and 8 <= side <= MAX_SIDE for side in sides) else None
 
 
 def _are_statistics(value: Any) -> bool:

@@ -98,11 +98,11 @@ def _with_stock_head(model: nn.Module, state: State) -> State:
     """One Linear with or without a Dropout before it is the same function, so the stock head takes its weights."""
     if (head := _head(model)) is None or f"{head[0]}.weight" in state:
         return state
-    block = f"{_head_block(model, head[0])}."
-    layers = {name.rpartition(".")[0] for name in state if name.startswith(block)}
-    if len(layers) != 1 or not re.fullmatch(r"([01]\.){0,2}", f"{(layer := layers.pop())}.".removeprefix(block)):
-        return state
-    return {head[0] + name[len(layer) :] if name.startswith(block) else name: tensor for name, tensor in state.items()}
+    for block in (f"{head[0]}.", f"{_head_block(model, head[0])}."):
+        layers = {name.rpartition(".")[0] + "." for name in state if name.startswith(block)}
+        if len(layers) == 1 and re.fullmatch(r"([01]\.)?", (layer := layers.pop()).removeprefix(block)):
+            return {re.sub(f"^{re.escape(layer)}", f"{head[0]}.", name): tensor for name, tensor in state.items()}
+    return state
 
 
 def _resize_heads(model: nn.Module, state: State) -> None:
@@ -191,5 +191,6 @@ def _is_layer(name: str, tensor: Tensor, model: nn.Module | None = None) -> bool
         return False
     leaf = name.rpartition(".")[2]
     if model is not None and (name.partition(".")[0] in dict(model.named_children()) or tensor.ndim > 2):
-        return name not in ("mean", "std")  # a wrapper's normalisation is taken as preprocessing
-    return leaf in ("bias", "running_var") or (leaf == "weight" and tensor.ndim > 1)
+        return True
+    normalises = leaf.endswith(("mean", "std")) and tensor.ndim > 2
+    return normalises or leaf in ("bias", "running_var") or (leaf == "weight" and tensor.ndim > 1)

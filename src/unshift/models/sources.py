@@ -135,15 +135,22 @@ def _with_own_settings(built: Built) -> Built:
 def _with_weights(built: Built, stored: Weights) -> tuple[Built, Notes]:
     """The architecture's class names and task are those of its stock weights, so other weights bring their own."""
     if record := stored.record:
-        described = {"preprocessing": record.preprocessing, "classes": [record.labels or []], "task": record.task}
-        return replace(built, **described, assumed=False), Notes()  # type: ignore[arg-type]
+        built = replace(built, preprocessing=record.preprocessing, assumed=False)
+        return replace(built, classes=[record.labels or []], task=record.task), Notes()
     if built.name.startswith("torchvision:") and is_torchvisions_file(built.name.partition(":")[2], stored.path):
         return built, Notes()
-    beside = _config_beside(stored)
-    notes = notes_in(beside) if beside else stored.notes
+    notes, preprocessing = stored.notes, None
+    if beside := _config_beside(stored):
+        from unshift.models import hub  # timm is slow to import
+
+        noted = notes_in(beside)
+        notes = Notes(noted.classes, noted.task)
+        with suppress(UnshiftError), torch.random.fork_rng(devices=[]):
+            preprocessing = hub.from_hub(str(stored.path.parent), pretrained=False).preprocessing
     is_stock = built.config is not None or built.name.startswith("torchvision:")
     classes = [*notes.classes, *(() if is_stock else built.classes)]
-    return replace(built, classes=classes, task=notes.task or built.task, assumed=True), notes
+    built = replace(built, preprocessing=preprocessing or built.preprocessing, assumed=preprocessing is None)
+    return replace(built, classes=classes, task=notes.task or built.task), notes
 
 
 def _config_beside(stored: Weights) -> dict[str, object] | None:

@@ -93,7 +93,7 @@ def _read_file(path: Path) -> Weights:
         return _read_checkpoint(path)
     state, metadata = read_tensors(path, kind=WEIGHTS.kind, max_bytes=WEIGHTS.max_bytes)
     if not metadata.get("format", "").startswith("unshift-"):
-        return Weights(path, state, notes=notes_in(state))
+        return Weights(path, state)
     try:
         return Weights(path, state, WeightsRecord.model_validate(WEIGHTS.record(path, state, metadata)))
     except ValidationError as error:

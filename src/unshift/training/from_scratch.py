@@ -50,6 +50,7 @@ def train(
     architecture: str = "resnet20",
     *,
     output: PathLike | None = None,
+    resume: PathLike | None = None,
     labels: Labels | None = None,
     task: str = "multiclass",
     norm: str | None = None,
@@ -73,6 +74,7 @@ def train(
         images: A labelled folder, a list of images, or a data set's name.
         architecture: "resnet20" or "lenet".
         output: The weights file to write. A stopped run then resumes from `OUTPUT.resume`.
+        resume: Another file to resume from, which is left for the caller to delete.
         labels: A table, a mapping or a list. By default, class folders give the labels.
         task: "multiclass", or "multilabel" for several labels an image.
         norm: For ResNet-20, "batch" (the default) or "group". For LeNet, "none" (the default) or "batch".
@@ -109,7 +111,7 @@ def train(
     with seeded(seed):
         module = _build(architecture, norm, preprocessing.channels, len(classes))
     digits = all(name.isdecimal() for name in classes)  # a mirrored digit is not that digit
-    resume = beside(output, ".resume")
+    own_state = beside(output, ".resume") if resume is None else None
     history = fit(
         module.to(target, memory_format=torch.channels_last),  # type: ignore[call-overload]
         inputs,
@@ -118,14 +120,14 @@ def train(
         transform=partial(crop_and_flip, flip=not digits) if colour else nn.Identity(),
         task=learned,
         seed=seed,
-        resume=resume,
+        resume=resume or own_state,
         progress=progress,
     )
     model = Model(architecture, module, preprocessing, classes, learned)
     if output is not None:
         model.save(output)
-    if resume is not None:
-        resume.unlink(missing_ok=True)
+    if own_state is not None:
+        own_state.unlink(missing_ok=True)
     return Trained(model, recipe, len(inputs), history)
 
 
@@ -163,5 +165,5 @@ def _load(
 
 
 def train_classifier(architecture: str, images: ImageSet, device: torch.device, **options: Any) -> Any:
-    trained = train(images, architecture, device=device, **{k: v for k, v in options.items() if k != "resume"})
+    trained = train(images, architecture, device=device, **options)
     return SimpleNamespace(classifier=trained.model)
