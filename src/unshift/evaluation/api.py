@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 from torch import Tensor, nn
@@ -107,8 +107,8 @@ def evaluate(
     if not (isinstance(images, CorruptedSet) or is_image_source(images)):
         if labels is not None and not isinstance(images, Tensor | np.ndarray):
             raise UnshiftError("These images bring their own labels; `labels` goes with files, or with one tensor.")
-        known = model.preprocessing if isinstance(model, Model) else calibration and calibration.preprocessing
-        pairs = images if labels is None else (images, labels)
+        known = model.preprocessing if isinstance(model, Model) else getattr(calibration, "preprocessing", None)
+        pairs: Any = images if labels is None else (images, labels)
         with spooled(pairs, known, mean, std, limit, seed) as (given, preprocessing):
             model, given = model_for(model, given, preprocessing)
             data = generate(given, preprocessing, suite=suite, seed=seed)
@@ -120,7 +120,7 @@ def evaluate(
         raise UnshiftError("Image files are prepared as the Model says; give the mean and std to unshift.load.")
     source = _open(images, labels, model.task == "multilabel", download)
     data = for_classifier(source, model.plain, suite=suite, seed=seed)
-    folder = None if labels is None else open_images(images)
+    folder = None if labels is None else open_images(cast("ImageSources", images))
 
     # A folder's owner asks about those images first, and should not wait 76 times as long for the answer.
     if sample is None and isinstance(corruptions, str) and (corruptions, severities, limit) == ("test", None, None):
@@ -131,9 +131,7 @@ def evaluate(
     return compare(model, data, calibration, protocol, execution, folder)
 
 
-def _open(
-    images: ImageSources | CorruptedSet, labels: Labels | None, multilabel: bool, download: bool
-) -> ImageSet | CorruptedSet:
+def _open(images: Any, labels: Labels | None, multilabel: bool, download: bool) -> ImageSet | CorruptedSet:
     stored = images if isinstance(images, CorruptedSet) else None
     if isinstance(images, str | os.PathLike):
         name, folder = name_and_folder(os.fspath(images))

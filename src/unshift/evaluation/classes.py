@@ -37,7 +37,7 @@ def class_rows(counts: NDArray[np.integer], methods: Sequence[str], names: Seque
 
 def confusions(tally: Tally, streams: Streams, methods: Sequence[str]) -> dict[str, list[list[int]]]:
     """Only the pairs that occur: a thousand classes would make a million cells."""
-    numbers, found = np.flatnonzero(tally.outcomes[:, : len(streams.first)].all(0)), {}
+    numbers, found = np.flatnonzero(tally.scored[: len(streams.first)]), {}
     for row, method in enumerate(methods):
         pairs = np.stack([streams.labels[0][numbers], tally.decisions(row, numbers)], axis=1)
         found[method] = np.column_stack(np.unique(pairs, axis=0, return_counts=True)).tolist()
@@ -50,7 +50,7 @@ def changes(
     images, outcomes = streams.first, tally.outcomes[:, : len(streams.first)].numpy()
 
     def named(answer: NDArray[np.integer]) -> str:
-        classes = np.flatnonzero(answer) if streams.multilabel else [answer]
+        classes = np.flatnonzero(answer).tolist() if streams.multilabel else [int(answer)]
         return ", ".join(names[index] for index in classes if index >= 0) or "nothing"
 
     def example(method: int, number: int) -> Example:

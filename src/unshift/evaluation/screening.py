@@ -21,7 +21,7 @@ def screen_first_part(tally: Tally, streams: Streams) -> None:
 
 def screen_parts(tally: Tally, streams: Streams, parts: Iterable[Part]) -> None:
     """Most images were read: of the whole run, and of each of these parts."""
-    scored = tally.outcomes.numpy().all(0)
+    scored = tally.scored
     for part in parts:
         require_readable(streams.parts[part], np.flatnonzero(scored[streams.spans[part]]))
     require_readable(streams.images, np.flatnonzero(scored))

@@ -66,7 +66,7 @@ class _Figures:
     def __init__(self, tally: Tally, streams: Streams, methods: list[str]) -> None:
         self._tally, self._streams, self._methods = tally, streams, methods
         self._outcomes, self._photos = tally.outcomes.numpy(), streams.photos()
-        self._scored = self._outcomes.all(0)
+        self._scored = tally.scored
         self.images = int(self._scored.sum())
 
     def counts(self, parts: Iterable[Part]) -> np.ndarray:

@@ -60,6 +60,11 @@ class Tally:
         return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
 
     @property
+    def scored(self) -> NDArray[np.bool_]:
+        """Whether each image was read, and so scored by every method."""
+        return np.asarray((self.outcomes != UNSEEN).all(0))
+
+    @property
     def notes(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if not isinstance(value, Tensor)}
 
@@ -78,7 +83,7 @@ class Tally:
         places = torch.from_numpy(streams.places_of(numbers))
         self.counts[method].index_add_(0, places, torch.stack([has, said, has & said], dim=1).int())
         first = numbers < len(streams.first)
-        self.answers[method, numbers[first]] = answers[first]
+        self.answers[method, numbers[first]] = answers[torch.from_numpy(first)]
 
     def decisions(self, method: int, numbers: NDArray[np.int64]) -> NDArray[np.integer]:
         """A method's answers for these images of the first part, in the form of their labels."""

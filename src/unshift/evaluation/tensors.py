@@ -66,7 +66,8 @@ def spooled(
             with lock:
                 file.seek(ends[index])
                 content = file.read(ends[index + 1] - ends[index])
-            return np.frombuffer(content, np.uint8 if len(content) == math.prod(shape) else np.float32).reshape(shape)
+            depth: Any = np.uint8 if len(content) == math.prod(shape) else np.float32
+            return np.frombuffer(content, depth).reshape(shape)
 
         count = len(ends) - 1
         names = names if names and len(names) == count else None  # a Dataset's items may be batches
