@@ -70,7 +70,7 @@ def load(
     found = None if wants_ready else _opened(calibration)
     built, notes = build(source, weights)
 
-    recorded = found and found.preprocessing
+    recorded = found.preprocessing if found else None
     if wants_ready:
         found = _ready_for(built.module)
         if found is None and calibration == "ready":

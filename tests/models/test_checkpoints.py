@@ -241,3 +241,16 @@ def test_own_weights_get_the_stock_recipe_and_never_the_stock_names(path):
     assert (model.classes, model.preprocessing.short_side) == (None, 256)
     model = load(name, weights=path, classes="imagenet", size=32, mean=0.5, std=0.5)
     assert (model.classes[1].partition(",")[0], model.preprocessing.short_side) == ("goldfish", None)
+
+
+def test_a_grey_first_layer_loads_and_gets_no_colour_recipe(path):
+    grey = timm.create_model("test_resnet", in_chans=1).eval()
+    model, images = loaded_from(grey.state_dict(), path, "timm/test_resnet"), torch.randn(2, 1, 8, 8)
+    assert model.preprocessing.channels == 1
+    torch.testing.assert_close(model(images), grey(images))
+    with pytest.raises(UnshiftError, match="Nothing says how"):
+        load("timm/test_resnet", weights=path)
+
+
+def test_a_wrapper_takes_the_weights_of_the_model_inside_it(net, path):
+    assert_same_function(loaded_from(net.state_dict(), path, nn.Sequential(OrderedDict(model=Net()))), net)

@@ -81,5 +81,5 @@ def _from_file(path: Path) -> list[str] | None:
     lines = [line.strip() for line in text.splitlines() if line.strip()]
     if len(lines) == 1:
         return [name.strip() for name in lines[0].split(",")]
-    numbered = [match.groups() for line in lines if (match := re.fullmatch(r"(\d+)[\s,;:]+(.+)", line))]
-    return (len(dict(numbered)) == len(lines) and _from_mapping(dict(numbered))) or lines
+    numbered = {match[1]: match[2] for line in lines if (match := re.fullmatch(r"(\d+)[\s,;:]+(.+)", line))}
+    return (_from_mapping(numbered) or lines) if len(numbered) == len(lines) else lines

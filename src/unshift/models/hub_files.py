@@ -32,8 +32,8 @@ class HubFiles:
             cached = {
                 file: huggingface_hub.try_to_load_from_cache(self._id, file, revision=self._revision) for file in files
             }
-            if path := next((path for path in cached.values() if isinstance(path, str)), None):
-                return Path(path)
+            if held := [path for path in cached.values() if isinstance(path, str)]:
+                return Path(held[0])
             unknown = (file for file, path in cached.items() if path is None)  # the cache also notes absent files
             return next(filter(None, map(self._download, unknown)), None)
         except Exception as error:  # the hub's client passes on its HTTP library's errors

@@ -29,13 +29,15 @@ class Given:
 
 def settle_preprocessing(built: Built, notes: Notes, recorded: Preprocessing | None, given: Given) -> Preprocessing:
     base = _preferred(built.preprocessing, recorded)
+    if built.assumed and recorded is None and base and base.channels == 3 and _channels(built.module, ()) == 1:
+        base = None  # a colour recipe says nothing about a grey model
     assumed = recorded is None and built.assumed
     noted = Notes() if recorded else notes
     size = noted.size if given.size is None else _listed(given.size, 2)
     mean, std = _listed(given.mean) or noted.mean, _listed(given.std) or noted.std
     if base is None and not (mean and std and size):
         cause = f"Nothing says how to prepare images for {built.name}"
-        if built.config:
+        if built.config and built.preprocessing is None:
             cause = f"{built.name} has no image processor whose pixels a resize, a crop and a normalisation can match"
         raise UnshiftError(f"{cause}; give --size, --mean and --std (for pixels in 0..1, --mean 0 --std 1).")
 

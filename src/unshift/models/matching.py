@@ -4,6 +4,7 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Collection
+from itertools import islice
 from typing import Any
 
 import torch
@@ -21,12 +22,14 @@ _AVERAGED = re.compile(r"(?<![a-z])(ema|swa|averaged?)(?![a-z])|Ema|EMA")
 
 
 def load_into(model: nn.Module, weights: Weights, architecture: str) -> None:
-    """Give the model these weights, resizing its head if they have another number of classes."""
+    """Give the model these weights, resizing its head and its input if they have other classes or are grey."""
     stored = {name.replace("_orig_mod.", ""): tensor for name, tensor in weights.state.items()}  # from torch.compile
+    model = _innermost(model, stored)
     chosen, *others = _prefixes(model.state_dict(), stored)
     state = _under(chosen, stored)
     state = _with_stock_head(model, state)
     _resize_heads(model, state)
+    _make_grey(model, state)
     state = _as_transformers_names(model, state)
 
     outside = {name: tensor for name, tensor in stored.items() if not name.startswith((chosen, *others))}
@@ -45,6 +48,15 @@ def load_into(model: nn.Module, weights: Weights, architecture: str) -> None:
             f"{_place(other)}, give {weights.path}#{other[:-1]}.",
             stacklevel=2,
         )
+
+
+def _innermost(model: nn.Module, stored: State) -> nn.Module:
+    """The model inside any wrappers that have no weights of their own, and that the file does not know."""
+    tops = {name.partition(".")[0] for name in model.state_dict()}
+    inner = dict(model.named_children()).get(top := min(tops, default=""))
+    if len(tops) != 1 or inner is None or any(top in name.split(".") for name in stored):
+        return model
+    return _innermost(inner, stored) if list(inner.children()) else model
 
 
 def _prefixes(expected: Collection[str], stored: State) -> list[str]:
@@ -116,6 +128,15 @@ def _resize_heads(model: nn.Module, state: State) -> None:
             if layer.bias is not None:
                 layer.bias = nn.Parameter(layer.bias.new_empty(len(stored)))
             setattr(layer, "out_features" if isinstance(layer, nn.Linear) else "out_channels", len(stored))
+
+
+def _make_grey(model: nn.Module, state: State) -> None:
+    """Give the first convolution one channel if the file's has one."""
+    layers = ((name, layer) for name, layer in model.named_modules() if isinstance(layer, nn.Conv2d))
+    for name, first in islice(layers, 1):
+        stored = state.get(f"{name}.weight")
+        if stored is not None and first.in_channels == 3 and stored.shape == first.weight[:, :1].shape:
+            first.weight, first.in_channels = nn.Parameter(first.weight.new_empty(stored.shape)), 1
 
 
 def _as_transformers_names(model: Any, state: State) -> State:

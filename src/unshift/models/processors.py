@@ -65,7 +65,7 @@ def _matched(
         return None
 
     def difference(candidate: Preprocessing) -> float:
-        own = candidate.normalise(np.stack([candidate.fit(np.atleast_3d(probe)) for probe in probes]))
+        own = candidate.normalise(np.stack([candidate.fit(np.atleast_3d(np.asarray(probe))) for probe in probes]))
         return 255 * ((own - torch.stack(wanted)) * std[:, None, None]).abs().mean().item()
 
     # torchvision, which most processors resize with, may put bicubic in the place of Lanczos.
