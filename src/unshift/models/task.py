@@ -97,9 +97,3 @@ def not_a_classifier(cause: str) -> UnshiftError:
 
 def _no_and_yes(logits: Tensor) -> Tensor:
     return torch.stack([-logits, logits], dim=-1) / 2
-
-
-def detect_task(module: Any, images: Tensor) -> Task:
-    from unshift.models.task_detection import probe_task
-
-    return probe_task(module, images)[0]
