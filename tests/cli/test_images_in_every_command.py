@@ -2,20 +2,24 @@
 
 import json
 import shutil
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from safetensors.torch import load_file
+from torch import nn
 
-from tests.cli.helpers import refusal, succeed
+from tests.cli.helpers import refusal, run, succeed
 from tests.cli.tiny import MODEL, PREPROCESSING, rows
-from tests.data.pictures import FORMS, picture, png_claiming, save_forms
+from tests.data.pictures import FORMS, deepened, picture, png_claiming, save_deep, save_forms, save_pictures
 from unshift.data.images import read_image
 
 CLASSES = {"2": 0, "3": 100}  # the model's outputs 2 and 3, and the seed of each one's pictures
-BAD_FILES = ("half.jpg", "huge.png")
+BAD_FILES = ("half.jpg", "huge.png", "stack.tif")
+TEXT_ORDER = sorted(map(str, range(12)))
 TINY = (*MODEL, *PREPROCESSING)
 
 
@@ -23,32 +27,49 @@ def tensors(path):
     return {name: tensor.tolist() for name, tensor in load_file(path).items()}
 
 
-def calibrate(folder, output, *_):
-    return succeed("calibrate", folder, *TINY, "--batch-size", 1, "-o", output), tensors(output)
+def calibrate(folder, output, _, *flags, run=succeed):
+    result = run("calibrate", folder, *TINY, *flags, "--batch-size", 1, "-o", output)
+    return result, output.exists() and tensors(output)
 
 
-def predict(folder, _, calibrated):
-    result = succeed("predict", folder, *calibrated, "--batch-size", 1)
+def predict(folder, _, calibrated, *flags, run=succeed):
+    result = run("predict", folder, *calibrated, *flags, "--batch-size", 1)
     return result, [row | {"file": Path(row["file"]).parent} for row in rows(result.stdout)]
 
 
-def evaluate(folder, _, calibrated, *labels):
-    result = succeed("evaluate", folder, *calibrated, *labels, "--method", "npc", "--corruption", "none", "--json")
-    return result, json.loads(result.stdout)["clean"]
+def evaluate(folder, _, calibrated, *flags, run=succeed):
+    result = run("evaluate", folder, *calibrated, *flags, "--method", "npc", "--corruption", "none", "--json")
+    return result, result.stdout and json.loads(result.stdout)["clean"]
 
 
-def corrupt(folder, output, *_):
-    result = succeed("corrupt", folder, "-o", output, "--corruption", "contrast", "--severity", 1)
+def corrupt(folder, output, _, *flags, run=succeed):
+    result = run("corrupt", folder, *flags, "-o", output, "--corruption", "contrast", "--severity", 1)
     return result, sorted(read_image(path).tobytes() for path in output.rglob("*.[pP][nN][gG]"))
 
 
-def train(folder, output, _, *labels):
-    return succeed("train", folder, *labels, "--model", "lenet", "--epochs", 1, "-o", output), tensors(output)
+def train(folder, output, _, *flags, run=succeed):
+    result = run("train", folder, *flags, "--model", "lenet", "--epochs", 1, "-o", output)
+    return result, output.exists() and tensors(output)
 
 
-def adapt(folder, output, _, *labels):
-    steps = ("--epochs", 1, "--steps", 1, "--refine-steps", 1)
-    return succeed("adapt", folder, folder, *labels, *steps, "-o", output), tensors(output)
+def adapt(folder, output, _, *flags, run=succeed):
+    result = run("adapt", folder, folder, *flags, "--epochs", 1, "--steps", 1, "--refine-steps", 1, "-o", output)
+    return result, output.exists() and tensors(output)
+
+
+EVERY_COMMAND = [calibrate, predict, evaluate, corrupt, train, adapt]
+WITH_LABELS = [evaluate, train, adapt]
+
+
+def error_of(command, folder, output, calibrated, *flags):
+    result, _ = command(folder, output, calibrated, *flags, run=run)
+    assert result.exit_code == 1, result.output
+    assert not output.is_file()
+    return result.stderr.splitlines()[-1]
+
+
+def two_classes(folder, count=20):
+    return save_pictures(folder, [f"{name}/{place:02}.png" for name in CLASSES for place in range(count)])
 
 
 @pytest.fixture(scope="module")
@@ -66,26 +87,118 @@ def folders(tmp_path_factory):
     picture().save(odd / "3/half.jpg")
     (odd / "3/half.jpg").write_bytes((odd / "3/half.jpg").read_bytes()[:-200])
     (odd / "3/huge.png").write_bytes(png_claiming(20_000, 20_000))
+    picture().save(odd / "3/stack.tif", save_all=True, append_images=[picture(1)])
     return odd, plain
 
 
-@pytest.mark.parametrize("command", [calibrate, predict, evaluate, corrupt, train, adapt])
+@pytest.mark.parametrize("command", EVERY_COMMAND)
 def test_files_as_people_have_them_give_the_plain_files_result(command, folders, calibrated, tmp_path):
     (odd_run, odd), (_, plain) = (command(folder, tmp_path / folder.name, calibrated) for folder in folders)
     assert odd
     assert odd == plain
-    assert [odd_run.stderr.count(name) for name in BAD_FILES] == [1, 1]
+    assert [odd_run.stderr.count(name) for name in BAD_FILES] == [1, 1, 1]
+    assert "stack of 2 pages" in odd_run.stderr
     assert "limit of 120,000,000 pixels" in odd_run.stderr
-    assert "Skipped 2 unreadable files." in odd_run.stderr
+    assert "Skipped 3 unreadable files." in odd_run.stderr
 
 
-@pytest.mark.parametrize("command", [evaluate, train, adapt])
+@pytest.mark.parametrize("command", WITH_LABELS)
 def test_a_spreadsheets_labels_give_the_class_folders_result(command, folders, calibrated, tmp_path):
     plain = folders[1]
     lines = [f"{path.parent.name}\\{path.name};{path.parent.name},0" for path in plain.glob("*/*")]
     (tmp_path / "labels.csv").write_text("\r\n".join(["My labels;", ";", "File;Class", *lines]), encoding="utf-8-sig")
     from_table = command(plain, tmp_path / "a", calibrated, "--labels", tmp_path / "labels.csv")[1]
     assert from_table == command(plain, tmp_path / "b", calibrated)[1]
+
+
+@pytest.mark.parametrize("command", EVERY_COMMAND)
+def test_twelve_bit_copies_stop_for_their_range_and_then_give_the_eight_bit_result(command, calibrated, tmp_path):
+    plain, deep = two_classes(tmp_path / "plain"), tmp_path / "deep"
+    for path in plain.glob("*/*"):
+        save_deep(deep / path.relative_to(plain), deepened(read_image(path)))
+    assert "--pixel-max" in error_of(command, deep, tmp_path / "a", calibrated)
+    expected = command(plain, tmp_path / "b", calibrated)[1]
+    assert command(deep, tmp_path / "c", calibrated, "--pixel-max", 4095)[1] == expected
+
+
+def test_the_range_is_stored_with_a_calibration_and_leaves_eight_bit_files_alone(tmp_path):
+    plain, deep = two_classes(tmp_path / "plain"), tmp_path / "deep"
+    for path in plain.glob("*/*"):
+        save_deep(deep / path.relative_to(plain), deepened(read_image(path)))
+    calibrate(deep, tmp_path / "deep.safetensors", None, "--pixel-max", 4095)
+    calibrated = (*MODEL, "--calibration", tmp_path / "deep.safetensors")
+    assert predict(deep, None, calibrated)[1] == predict(plain, None, calibrated)[1]
+
+
+@pytest.mark.parametrize("command", WITH_LABELS)
+def test_columns_can_be_named_and_a_missing_label_is_no_class(command, calibrated, tmp_path):
+    photos = two_classes(tmp_path / "photos", 8)
+    lines = [f"{path.parent.name}/{path.name},2/00.png,{path.parent.name},é" for path in photos.glob("*/*")]
+    save_pictures(photos, ["3/unknown.png"])
+    (table := tmp_path / "t.csv").write_text("\n".join(["a,b,dx,site", *lines, "3/unknown.png,,NA,"]), "cp1252")
+    assert "--label-column" in error_of(command, photos, tmp_path / "a", calibrated, "--labels", table)
+    columns = ("--file-column", "a", "--label-column", "dx")
+    result, named = command(photos, tmp_path / "b", calibrated, "--labels", table, *columns)
+    assert "Left out 1 of 17" in result.stderr
+    table.write_text("\n".join(["file,b,label,site", *lines]), "utf-16")
+    assert named == command(photos, tmp_path / "c", calibrated, "--labels", table)[1]
+
+
+@pytest.mark.parametrize("command", WITH_LABELS)
+def test_splits_and_wrapping_folders_are_not_classes(command, calibrated, tmp_path):
+    train_folder = two_classes(tmp_path / "pets/train", 8)
+    assert (
+        command(tmp_path / "pets", tmp_path / "a", calibrated)[1]
+        == command(train_folder, tmp_path / "b", calibrated)[1]
+    )
+    two_classes(tmp_path / "pets/test", 2)
+    assert "such as pets/train" in error_of(command, tmp_path / "pets", tmp_path / "c", calibrated)
+
+
+def test_predict_reads_a_root_of_splits_and_needs_no_class_folder_to_be_readable(calibrated, tmp_path):
+    for split in ("train", "test"):
+        two_classes(tmp_path / split, 2)
+    assert len(predict(tmp_path, None, calibrated)[1]) == 8
+    for path in tmp_path.glob("train/3/*"):
+        path.write_bytes(b"")
+    assert len(predict(tmp_path / "train", None, calibrated)[1]) == 2
+
+
+@pytest.mark.parametrize("command", EVERY_COMMAND)
+def test_a_folder_that_is_mostly_unreadable_is_refused(command, calibrated, tmp_path):
+    photos = two_classes(tmp_path / "photos")
+    for name, place in product(CLASSES, range(21)):
+        (photos / name / f"bad-{place}.png").touch()
+    assert "42 of 82" in error_of(command, photos, tmp_path / "out", calibrated)
+
+
+@pytest.mark.parametrize("command", WITH_LABELS)
+def test_a_class_without_a_readable_image_is_refused(command, calibrated, tmp_path):
+    (two_classes(tmp_path / "photos", 8) / "1").mkdir()
+    (tmp_path / "photos/1/bad.png").touch()
+    assert "class '1'" in error_of(command, tmp_path / "photos", tmp_path / "out", calibrated)
+
+
+def build_ruler():
+    """A perfect model for twelve greys, trained in ImageFolder's order: 0, 1, 10, 11, 2 and so on."""
+    greys = torch.tensor([(20 * int(name) / 255 - 0.5) / 0.25 for name in TEXT_ORDER])
+    model = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, 3), nn.Linear(3, 12))
+    model[2].load_state_dict({"weight": torch.eye(3), "bias": torch.zeros(3)})
+    model[3].load_state_dict({"weight": 2 * greys[:, None].repeat(1, 3), "bias": -3 * greys**2})
+    return model
+
+
+@pytest.mark.parametrize("name", ["evaluate", "adapt"])
+def test_classes_in_image_folders_order_are_refused_with_that_order(name, tmp_path):
+    for number, place in product(range(12), range(3)):
+        (tmp_path / f"greys/{number}").mkdir(parents=True, exist_ok=True)
+        Image.new("L", (16 + place, 16), 20 * number).save(tmp_path / f"greys/{number}/{place}.png")
+    flags = {"evaluate": ("--corruption", "none"), "adapt": (tmp_path / "greys", "--steps", 1, "-o", tmp_path / "out")}
+    arguments = (name, tmp_path / "greys", *flags[name], "--model", f"{__name__}:build_ruler", *PREPROCESSING)
+    assert ",".join(TEXT_ORDER) in refusal(*arguments)
+    if name == "evaluate":
+        result = succeed(*arguments, "--classes", ",".join(TEXT_ORDER), "--json")
+        assert {score["top1"] for score in json.loads(result.stdout)["clean"]["scores"].values()} == {100}
 
 
 def test_evaluate_scores_folders_by_the_models_classes(folders, calibrated):
