@@ -136,7 +136,7 @@ def test_columns_can_be_named_and_a_missing_label_is_no_class(command, calibrate
     lines = [f"{path.parent.name}/{path.name},2/00.png,{path.parent.name},é" for path in photos.glob("*/*")]
     save_pictures(photos, ["3/unknown.png"])
     (table := tmp_path / "t.csv").write_text("\n".join(["a,b,dx,site", *lines, "3/unknown.png,,NA,"]), "cp1252")
-    assert "--label-column" in error_of(command, photos, tmp_path / "a", calibrated, "--labels", table)
+    assert "--file-column" in error_of(command, photos, tmp_path / "a", calibrated, "--labels", table)
     columns = ("--file-column", "a", "--label-column", "dx")
     result, named = command(photos, tmp_path / "b", calibrated, "--labels", table, *columns)
     assert "Left out 1 of 17" in result.stderr
@@ -182,8 +182,8 @@ def test_a_class_without_a_readable_image_is_refused(command, calibrated, tmp_pa
 def build_ruler():
     """A perfect model for twelve greys, trained in ImageFolder's order: 0, 1, 10, 11, 2 and so on."""
     greys = torch.tensor([(20 * int(name) / 255 - 0.5) / 0.25 for name in TEXT_ORDER])
-    model = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, 3), nn.Linear(3, 12))
-    model[2].load_state_dict({"weight": torch.eye(3), "bias": torch.zeros(3)})
+    model = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Conv2d(3, 3, 1), nn.Flatten(), nn.Linear(3, 12))
+    model[1].load_state_dict({"weight": torch.eye(3)[..., None, None], "bias": torch.zeros(3)})
     model[3].load_state_dict({"weight": 2 * greys[:, None].repeat(1, 3), "bias": -3 * greys**2})
     return model
 

@@ -101,6 +101,11 @@ def test_a_weak_model_is_not_taken_for_one_in_another_order(accuracy, each):
     assert check_class_order(images, answers(names, NUMBERS, accuracy)) is None
 
 
+def test_a_model_that_guesses_between_two_absent_classes_is_not_taken_for_one_in_another_order():
+    images = match_labels(folder(*["2", "3"] * 100), None, 4)
+    assert check_class_order(images, np.random.default_rng(0).integers(2, size=200)) is None
+
+
 def test_a_model_that_gives_one_answer_is_not_taken_for_one_in_another_order():
     images = match_labels(folder(*["0"] * 90, *["1"] * 10), None, 2)
     assert check_class_order(images, np.ones(100)) is None

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 Ints = NDArray[np.int64]
 
 _LEAST_GAIN = 0.25  # in mean recall, over the classes that move
+_LEAST_OVER_CHANCE = 0.15
 _SIGNIFICANCE = 0.01
 
 
@@ -58,8 +59,13 @@ def _judged(labels: Ints, relabelled: Ints, answers: Ints) -> tuple[float, float
         return None
     was, now = _hits(labels, answers)[moved], _hits(relabelled, answers)[moved]
     before, after = (float(np.average(hits, weights=1 / sizes[classes])) for hits in (was, now))
-    chance = binom.cdf((was & ~now).sum(), (was != now).sum(), 0.5)  # the sign test
-    return (before, after) if after >= max(2 * before, before + _LEAST_GAIN) and chance < _SIGNIFICANCE else None
+    # A model that ignores the image also gains, if classes move to the outputs that it favours.
+    weights = 1 / np.bincount(labels)[labels]
+    shares = np.bincount(answers, weights, relabelled.max() + 1) if answers.ndim == 1 else weights @ answers
+    chance = min(shares[relabelled[moved]].mean() / weights.sum(), 1)
+    is_large = after >= max(2 * before, before + _LEAST_GAIN, chance + _LEAST_OVER_CHANCE)
+    is_accident = binom.sf(now.sum() - 1, len(now), max(chance, was.mean())) > _SIGNIFICANCE
+    return (before, after) if is_large and not is_accident else None
 
 
 def _assignment(labels: Ints, answers: Ints, count: int) -> Ints:

@@ -73,7 +73,9 @@ def match_labels(images: ImageSet, model_labels: Sequence[str] | None, n_outputs
             labels[:, output] |= images.labels[:, label]
     assumed = images.assumed_classes
     if model_labels is None and assumed is None:
-        named = {naming[key][0]: name for name in classes if (key := class_key(name)) in naming}
+        named = {
+            naming[key][0]: key if _is_number(key) else name for name in classes if (key := class_key(name)) in naming
+        }
         assumed = [named.get(output, str(output)) for output in range(n_outputs)]
     return replace(images, labels=labels, classes=model_labels, assumed_classes=None if model_labels else assumed)
 
