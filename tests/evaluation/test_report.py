@@ -103,6 +103,7 @@ def test_a_thousand_classes_make_a_small_page(show, tmp_path):
     page = show(unshift.evaluate(wide, images, mean=MEAN, std=STD, methods={"same": wide}, corruptions="none"))
     assert page.locator("#classes tbody tr").count() == 1000
     assert page.locator("tbody tr:visible").count() == 2 + 15 + 2 * 20
+    assert page.locator("#weakest tbody td:nth-child(3)").all_inner_texts() == ["0.0"] * 15
     assert (tmp_path / "report.html").stat().st_size < 500_000
 
 

@@ -188,9 +188,12 @@ def _cells(result: "Evaluation", row: "Row", method: str, timed: bool) -> dict[s
 
 
 def _print_classes(result: "Evaluation") -> None:
+    from unshift.evaluation.wording import shortened
+
     shown = result.weakest_classes(_MOST_CLASSES)
     lines = (
-        [name, f"{row.images:,}", *(f"{s.recall:.1f}" for s in row.scores.values())] for name, row in shown.items()
+        [shortened(name), f"{row.images:,}", *(f"{s.recall:.1f}" for s in row.scores.values())]
+        for name, row in shown.items()
     )
     print_table(["Recall by class", "Images", *result.methods], lines)
     if more := sum(row.images > 0 for row in result.by_class.values()) - len(shown):

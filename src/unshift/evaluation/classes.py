@@ -11,6 +11,7 @@ from unshift.evaluation.rows import Changes, ClassRow, ClassScore, Example
 from unshift.evaluation.selection import fitted_bytes
 from unshift.evaluation.streams import Streams
 from unshift.evaluation.tally import RIGHT, WRONG, Tally
+from unshift.evaluation.wording import shortened
 from unshift.reporting import thumbnail
 
 _EXAMPLES = 8  # of what each method fixed, and of what it broke
@@ -57,7 +58,9 @@ def changes(
         label = named(streams.labels[0][number])
         before, after = (named(tally.decisions(row, np.array([number]))[0]) for row in (0, method))
         file = images.files[number] if images.files else str(number)
-        picture = thumbnail(fitted_bytes(images, number, preprocessing), f"{before} → {after}", file)
+        picture = thumbnail(
+            fitted_bytes(images, number, preprocessing), f"{shortened(before)} → {shortened(after)}", file
+        )
         return Example(file, label, before, after, picture)
 
     def examples(method: int, numbers: NDArray[np.int64]) -> list[Example]:

@@ -82,10 +82,11 @@ class Evaluation:
         return f"{'' if self.provenance['stored'] or not self.corrupted else 'corruptions '}{self.provenance['origin']}"
 
     def weakest_classes(self, count: int) -> dict[str, ClassRow]:
-        """Of the classes with images, those on which the plain model's recall is lowest, in the model's order."""
-        recalls = {name: row[PLAIN].recall or 0 for name, row in self.by_class.items() if row.images}
-        weakest = set(sorted(recalls, key=recalls.__getitem__)[:count])
-        return {name: row for name, row in self.by_class.items() if name in weakest}
+        """The classes with images: all in the model's order, or if too many, the plain model's lowest recalls first."""
+        rows = [(name, row) for name, row in self.by_class.items() if row.images]
+        if len(rows) > count:
+            rows.sort(key=lambda item: (item[1][PLAIN].recall, -item[1].images))
+        return dict(rows[:count])
 
     def confusion_table(self, method: str) -> ConfusionTable:
         names = {row.index: name for name, row in self.by_class.items()}

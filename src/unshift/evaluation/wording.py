@@ -6,6 +6,7 @@ from unshift.evaluation.metrics import CONFIDENCE, Score
 from unshift.evaluation.rows import PLAIN, ClassRow, Correction, Row
 
 _MOST_NAMED = 5
+_LONGEST_NAME = 32
 _LEAST_MISSED = 5  # images of a class, before it is worth saying that none was found
 
 
@@ -43,7 +44,9 @@ def findings(rows: Mapping[str, Row], multilabel: bool) -> list[str]:
 
 
 def unpredicted(by_class: Mapping[str, ClassRow]) -> list[str]:
-    names = [name for name, row in by_class.items() if row.images >= _LEAST_MISSED and not row[PLAIN].predicted]
+    names = [
+        shortened(name) for name, row in by_class.items() if row.images >= _LEAST_MISSED and not row[PLAIN].predicted
+    ]
     return [f"The plain model never predicts {listed(names)}."] if names else []
 
 
@@ -62,6 +65,11 @@ def choices(corrections: Mapping[str, Correction], given: str) -> list[str]:
 
 def amount(share: float) -> str:
     return {0.0: "none", 1.0: "all"}.get(share, f"{share:.0%}")
+
+
+def shortened(name: str) -> str:
+    """Some of ImageNet's class names are a line long."""
+    return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1]}…"
 
 
 def listed(names: Sequence[str]) -> str:
