@@ -12,48 +12,39 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import torch
 from sklearn.metrics import roc_auc_score
 
 import unshift
-from benchmarks.common import describe_machine
+from benchmarks.common import as_tensor, describe_machine
 from benchmarks.paper.subjects import SMALL
 from benchmarks.rivals import FixedAffine, TunedBNAdapt, tuned_rivals
 from unshift.data.datasets import open_corrupted, open_dataset
 from unshift.data.folder import open_folder
-from unshift.data.loading import load_batches
 from unshift.devices import resolve_device
-from unshift.evaluation.comparison import Protocol, compare
 from unshift.evaluation.methods import PAPER
-from unshift.evaluation.runner import Execution
 from unshift.evaluation.selection import for_classifier, select, subsample
-from unshift.models.loading import load_classifier
 
 RIVALS = {"bn-tuned": TunedBNAdapt, "control": FixedAffine}
 METHODS = ["default", "fast", "paper", "tuned", "bn-adapt", *RIVALS]
 
 
-def open_subject(name, root):
-    """The classifier, its calibration images, and its test set."""
+def open_subject(name, root, device, stored=True):
+    """The model, its calibration images, and its test set: the stored corrupted sample, if there is one."""
     if name not in SMALL:
-        classifier = load_classifier(name)
-        test = for_classifier(open_folder(root / "photos/val"), classifier)
-        return classifier, open_folder(root / "photos/calibration"), test
+        model = unshift.load(name, device=device)
+        return model, open_folder(root / "photos/calibration"), for_classifier(open_folder(root / "photos/val"), model)
     folder, preprocessing = SMALL[name]
-    classifier = load_classifier("resnet20", root / f"models/resnet20-{name}.safetensors", **preprocessing)
+    weights = root / f"models/resnet20-{name}.safetensors"
+    model = unshift.load("resnet20", weights=weights, device=device, **preprocessing)
     clean = open_dataset(name, root / folder, split="test")
     test = replace(open_corrupted(root / f"corrupted/{name}-c-sample.npz"), clean=clean)
-    return classifier, open_dataset(name, root / folder, split="train"), test
+    return model, open_dataset(name, root / folder, split="train"), test if stored else for_classifier(clean, model)
 
 
-def as_tensor(images, classifier):
-    return torch.cat([batch.inputs for batch in load_batches(images, classifier.preprocessing, 64)])
-
-
-def build_methods(classifier, images, suite, arguments):
-    model, paper, wanted = classifier.module, PAPER[suite], arguments.methods
+def build_methods(model, images, suite, arguments):
+    paper, wanted = PAPER[suite], arguments.methods
     few = images[:: max(len(images) // arguments.calibration_images, 1)]
-    calibration = unshift.calibrate(model, few, preprocessing=classifier.preprocessing)
+    calibration = unshift.calibrate(model, few)
     tuned = unshift.Calibration.load(arguments.tuned) if arguments.tuned and arguments.tuned.exists() else None
     if "tuned" in wanted and tuned is None:
         start = arguments.start and unshift.Calibration.load(arguments.start)
@@ -74,17 +65,17 @@ def build_methods(classifier, images, suite, arguments):
     }
     methods = {name: builders[name]() for name in wanted if name in builders}
     if rivals := {name: kind for name, kind in RIVALS.items() if name in wanted}:
-        methods |= tuned_rivals(rivals, model, calibration, images, arguments.steps)
+        methods |= tuned_rivals(rivals, model.module, calibration, images, arguments.steps)
     return methods, tuned or calibration
 
 
-def print_auroc(classifier, calibration, test, device):
+def print_auroc(model, calibration, test, device):
     """The shift score's separation of clean images from those at severity 3 and above."""
-    robust = unshift.NPC(classifier.module, calibration, strength=0)
-    clean = robust.shift_score(as_tensor(test.clean.spread(1000), classifier).to(device)).cpu().numpy()
+    robust = unshift.NPC(model, calibration, strength=0)
+    clean = robust.shift_score(as_tensor(test.clean.spread(1000), model).to(device)).cpu().numpy()
     severe, shifted = subsample(select(test, "test", [3, 4, 5]), limit=None, sample=30, seed=0), {}
     for (name, _), images in severe.parts.items():
-        shifted.setdefault(name, []).extend(robust.shift_score(as_tensor(images, classifier).to(device)).tolist())
+        shifted.setdefault(name, []).extend(robust.shift_score(as_tensor(images, model).to(device)).tolist())
     each = {name: roc_auc_score([0] * len(clean) + [1] * len(got), [*clean, *got]) for name, got in shifted.items()}
     print(f"Shift score: AUROC {np.mean(list(each.values())):.3f}; {np.mean(clean > 1):.1%} of clean images above 1")
     print(", ".join(f"{name} {area:.2f}" for name, area in each.items()))
@@ -107,18 +98,17 @@ def main():
     arguments = parser.parse_args()
 
     print(describe_machine(arguments.device))
-    classifier, clean, test = open_subject(arguments.subject, arguments.data)
-    classifier.module.to(arguments.device)
-    images = as_tensor(clean.spread(arguments.images), classifier)
-    methods, calibration = build_methods(classifier, images, test.suite, arguments)
+    model, clean, test = open_subject(arguments.subject, arguments.data, arguments.device)
+    images = as_tensor(clean.spread(arguments.images), model)
+    methods, calibration = build_methods(model, images, test.suite, arguments)
     if arguments.auroc:
-        print_auroc(classifier, calibration, test, arguments.device)
+        print_auroc(model, calibration, test, arguments.device)
     if methods:
         test = replace(test, clean=test.clean.spread(arguments.clean))
-        protocol = Protocol(
-            methods, order="mixed", sample=arguments.sample, batch_size=16 if test.suite == "imagenet" else 64
+        batch_size = 16 if test.suite == "imagenet" else 64
+        result = unshift.evaluate(
+            model, test, methods=methods, order="mixed", sample=arguments.sample, batch_size=batch_size
         )
-        result = compare(classifier, test, None, protocol, Execution())
         print(result)
         for name, row in result.by_corruption.items():
             print(name, *(f"{method} {score.top1:.1f}" for method, score in row.scores.items()), sep=" | ")

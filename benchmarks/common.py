@@ -6,11 +6,16 @@ from collections.abc import Callable
 
 import torch
 
+from unshift.data.loading import load_batches
 from unshift.reporting.environment import hardware, versions
 
 
 def describe_machine(device: torch.device) -> str:
     return f"{hardware(device)}; " + ", ".join(f"{name} {version}" for name, version in versions().items())
+
+
+def as_tensor(images, model):
+    return torch.cat([batch.inputs for batch in load_batches(images, model.preprocessing, 64)])
 
 
 def time_side_by_side(runs: dict[str, Callable[[], object]], seconds: float, device: torch.device) -> dict[str, float]:

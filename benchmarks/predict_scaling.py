@@ -4,7 +4,6 @@ python benchmarks/predict_scaling.py --data $DATA
 """
 
 import argparse
-import io
 import os
 import subprocess
 import sys
@@ -19,8 +18,6 @@ from PIL import Image
 import unshift
 from unshift.data.folder import open_folder
 from unshift.data.loading import load_batches
-from unshift.models.loading import load_classifier
-from unshift.prediction import predict_files, write_csv
 
 BATCH_SIZE = 16  # the command's default
 PHOTO_SIZE = (500, 375)  # ImageNet's commonest, so that every file is resized as well as decoded
@@ -63,19 +60,18 @@ def throughput(data, scratch, name, count, rounds):
     (folder := scratch / "resized").mkdir()
     for place in range(count):
         Image.fromarray(originals.read(place)).resize(PHOTO_SIZE).save(folder / f"{place}.jpg", quality=90)
-    images, classifier = open_folder(folder), load_classifier(name)
-    batches = [batch.inputs for batch in load_batches(images, classifier.preprocessing, BATCH_SIZE)]
-    corrected = unshift.NPC(classifier.module, unshift.calibrate(classifier.module, batches[:2]))
+    model = unshift.load(name, calibration="ready")
+    batches = [batch.inputs for batch in load_batches(open_folder(folder), model.preprocessing, BATCH_SIZE)]
 
     @torch.inference_mode()
     def model_alone():
         for batch in batches:
-            corrected(batch)
+            model(batch)
 
     def from_files():
-        write_csv(predict_files(classifier.replace(module=corrected), images, BATCH_SIZE), io.StringIO())
+        unshift.write_predictions(model, folder, scratch / "predictions.csv", force=True)
 
-    list(predict_files(classifier.replace(module=corrected), images.subset(range(BATCH_SIZE)), BATCH_SIZE))
+    unshift.predict(model, sorted(folder.iterdir())[:BATCH_SIZE])
     pairs = [(timed(model_alone), timed(from_files)) for _ in range(rounds)]
     alone, whole = (count / median(seconds) for seconds in zip(*pairs, strict=True))
     print(f"{name}: {alone:.1f} images/s alone, {whole:.1f} from files to CSV, {whole / alone:.0%}")
@@ -99,7 +95,7 @@ def main():
         if arguments.only != "throughput":
             scaling(arguments.data, Path(scratch))
         if arguments.only != "scaling":
-            throughput(arguments.data, Path(scratch), arguments.model, 128, arguments.rounds)
+            throughput(arguments.data, Path(scratch), arguments.model, 512, arguments.rounds)
 
 
 if __name__ == "__main__":

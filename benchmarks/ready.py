@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import unshift
-from benchmarks.accuracy import as_tensor
+from benchmarks.common import as_tensor
 from unshift.data.folder import open_folder
 from unshift.devices import resolve_device
-from unshift.models.loading import load_classifier
 from unshift.npc.corrected import for_model
 from unshift.npc.ready import ready_calibration, ready_path
 
@@ -32,22 +31,20 @@ RECIPES = {
 SAME_WEIGHTS = {"microsoft/resnet-50": "timm/resnet50.a1_in1k"}
 
 
-def tuned(classifier, recipe, photos):
-    images = as_tensor(open_folder(photos), classifier)
+def tuned(model, recipe, photos):
+    images = as_tensor(open_folder(photos), model)
     calibration = unshift.calibrate(
-        classifier.module,
+        model,
         images[:: len(images) // recipe.calibration_images],
         quantiles=recipe.quantiles,
-        preprocessing=classifier.preprocessing,
-        model_name=classifier.name,
     )
     start = recipe.start and ready_calibration(recipe.start)
-    return unshift.tune(classifier.module, calibration, images, steps=recipe.steps, start=start, progress=True)
+    return unshift.tune(model, calibration, images, steps=recipe.steps, start=start, progress=True)
 
 
-def renamed(classifier, twin):
-    calibration = for_model(classifier.module, ready_calibration(twin))
-    own = {"model": classifier.name, "preprocessing": classifier.preprocessing}
+def renamed(model, twin):
+    calibration = for_model(model, ready_calibration(twin))
+    own = {"model": model.name, "preprocessing": model.preprocessing}
     return replace(calibration, origin=calibration.origin.model_copy(update=own))
 
 
@@ -57,12 +54,11 @@ def main():
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--device", type=resolve_device, default="auto")
     arguments = parser.parse_args()
-    name, classifier = arguments.model, load_classifier(arguments.model)
-    classifier.module.to(arguments.device)
+    name, model = arguments.model, unshift.load(arguments.model, device=arguments.device)
     if name in SAME_WEIGHTS:
-        calibration = renamed(classifier, SAME_WEIGHTS[name])
+        calibration = renamed(model, SAME_WEIGHTS[name])
     else:
-        calibration = tuned(classifier, RECIPES[name], arguments.data / "photos/calibration")
+        calibration = tuned(model, RECIPES[name], arguments.data / "photos/calibration")
     calibration.save(ready_path(name))
     print(calibration.tuning.summary(), f"It corrects {len(calibration.mixes)} sites.")
 

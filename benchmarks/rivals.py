@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import nn
 
-from unshift.models.task import scores_of
+from unshift.models.task import Task
 from unshift.modules import shadow
 from unshift.npc.bands import INPUT
 from unshift.npc.gate import expert_weights
@@ -24,7 +24,7 @@ class FixedAffine(Student):
         self.active = [name for name in self.active if name != INPUT]
 
     def strengths(self):
-        first = self.pace * (self.shared[0, self.site_of_channel] + self.own[0]) / 2
+        first = self.rate_scale * (self.shared[0, self.site_of_channel] + self.own[0]) / 2
         return nn.functional.pad(first[None, :, 2:], (2, 0, 0, 0, 0, len(self.own) - 1))
 
 
@@ -39,7 +39,7 @@ class TunedBNAdapt(Student):
         self.layer_of_channel = torch.repeat_interleave(torch.tensor(self.widths))
         self.shared = nn.Parameter(self.own.new_zeros(len(self.own), len(layers), 2))
         self.own = nn.Parameter(self.own.new_zeros(len(self.own), sum(self.widths), 2))
-        self.step_size = self.pace.median()
+        self.step_size = self.rate_scale.median()
         for index, layer in enumerate(layers):
             layer.register_forward_pre_hook(partial(self._restandardise, index))
 
@@ -48,7 +48,7 @@ class TunedBNAdapt(Student):
         weights = expert_weights(*self.deviations(images), self.hidden, self.output)
         self.shares = torch.einsum("ie,eck->ick", weights, experts).split(self.widths, 1)
         with self.precision():
-            return scores_of(self.model(images)).float()
+            return self.task.logits(self.model(images))
 
     def _restandardise(self, index, layer, args):
         values, (mean_share, variance_share) = args[0].flatten(2).float(), self.shares[index].unbind(2)
@@ -63,12 +63,15 @@ class TunedBNAdapt(Student):
 
 def tuned_rivals(kinds, model, calibration, images, steps):
     """`kinds` maps names to the classes above. Neither rival is held to the budget for harm."""
-    training, _ = split_examples(model, calibration, images, "held-out", seed=0)
+    training, _ = split_examples(model, calibration, images.split(64), "held-out", seed=0)
     schedule = plan(training, steps, seed=0)
-    answers, rivals = logits_for(shadow(model), training.first(schedule.images).clean(schedule.batch_size)), {}
+    teacher_logits, rivals = (
+        logits_for(shadow(model), Task(), training.first(schedule.images).clean(schedule.batch_size)),
+        {},
+    )
     for name, kind in kinds.items():
-        rivals[name] = kind(model, prepare(calibration, training, schedule), schedule.seed)
-        for _ in fit(rivals[name], training, answers, schedule):
+        rivals[name] = kind(model, Task(), prepare(calibration, training, schedule), schedule.seed)
+        for _ in fit(rivals[name], training, teacher_logits, schedule):
             pass
         rivals[name].precision = nullcontext  # tested in float32, as the others are
     return rivals

@@ -1,6 +1,7 @@
 """What programs and scripts may rely on. Entries may be added here, and never changed or removed."""
 
 import inspect
+import pkgutil
 from operator import attrgetter
 
 import pytest
@@ -29,6 +30,10 @@ SIGNATURES = {
     "evaluate": "(model, images, calibration=None, *, mean=None, std=None, methods=('plain', 'npc', 'bn-adapt', "
     "'tent'), corruptions='test', severities=None, suite=None, order='sorted', limit=None, sample=None, "
     "batch_size=None, seed=0, resume=None, progress=False)",
+    "load": "(source, *, weights=None, classes=None, size=None, mean=None, std=None, task=None, calibration=None)",
+    "Model.preprocess": "(self, images)",
+    "predict": "(model, images, *, top_k=1, probabilities=False, unsure_below=None, strength=None, force=False)",
+    "write_predictions": "(model, images, output, *, format=None, append=False)",
     "export_onnx": "(model, example, path, *, preprocessing=None, labels=None)",
 }
 FLAGS = {
@@ -51,29 +56,31 @@ FLAGS = {
 }
 
 
-def spelled(function):
-    """A signature without its annotations, and with `...` for a default that is no literal."""
-    parameters = []
-    for parameter in inspect.signature(function).parameters.values():
-        shown = parameter.default is parameter.empty or not callable(parameter.default)
-        parameters.append(parameter.replace(annotation=parameter.empty, default=parameter.default if shown else ...))
-    return str(inspect.Signature(parameters)).replace("Ellipsis", "...")
+def parameters(signature):
+    return inspect.signature(eval(f"lambda {signature[1:-1]}: None")).parameters
 
 
 def test_names():
-    assert set(unshift.__all__) == {name.partition(".")[0] for name in SIGNATURES} | {"UnshiftError"}
+    assert set(unshift.__all__) >= {name.partition(".")[0] for name in SIGNATURES} | {"UnshiftError"}
+    assert all(callable(getattr(unshift, name)) for name in unshift.__all__)
     assert issubclass(unshift.UnshiftError, ValueError)
 
 
+def test_no_submodule_hides_a_function():
+    assert not {module.name for module in pkgutil.iter_modules(unshift.__path__)} & set(unshift.__all__)
+
+
 @pytest.mark.parametrize("name", SIGNATURES)
-def test_signatures(name):
-    assert spelled(attrgetter(name)(unshift)) == SIGNATURES[name]
+def test_every_call_that_worked_still_does(name):
+    promised, found = parameters(SIGNATURES[name]), inspect.signature(attrgetter(name)(unshift)).parameters
+    by_place = [key for key, each in promised.items() if each.kind == each.POSITIONAL_OR_KEYWORD]
+    assert list(found)[: len(by_place)] == by_place
+    for key, each in promised.items():
+        assert found[key].kind in (each.kind, each.POSITIONAL_OR_KEYWORD)
+        assert each.default in (each.empty, ..., found[key].default)
+    assert all(each.default is not each.empty for key, each in found.items() if key not in promised)
 
 
-def test_commands_and_flags():
-    commands = get_command(app).commands
-    found = {
-        name: {flag for each in command.params for flag in each.opts if flag[0] == "-"}
-        for name, command in commands.items()
-    }
-    assert found == {name: set(flags.split()) for name, flags in FLAGS.items()}
+@pytest.mark.parametrize("name", FLAGS)
+def test_every_flag_is_still_there(name):
+    assert {flag for each in get_command(app).commands[name].params for flag in each.opts} >= set(FLAGS[name].split())

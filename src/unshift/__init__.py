@@ -10,25 +10,40 @@ if TYPE_CHECKING:
     from unshift.adaptation import adda
     from unshift.baselines import BNAdapt, Tent
     from unshift.corruptions import corrupt
+    from unshift.data.datasets.generation import corrupt_folder
+    from unshift.data.sources import LabelTable
     from unshift.errors import UnshiftError
     from unshift.evaluation import evaluate
     from unshift.export import export_onnx
+    from unshift.inspection import describe
+    from unshift.loading import load
+    from unshift.models.model import Model
     from unshift.npc import NPC, Calibration, PaperNPC, calibrate, tune
+    from unshift.prediction import predict, write_predictions
+    from unshift.training import train
 
 __version__ = "0.1.0"
 __all__ = [
     "NPC",
     "BNAdapt",
     "Calibration",
+    "LabelTable",
+    "Model",
     "PaperNPC",
     "Tent",
     "UnshiftError",
     "adda",
     "calibrate",
     "corrupt",
+    "corrupt_folder",
+    "describe",
     "evaluate",
     "export_onnx",
+    "load",
+    "predict",
+    "train",
     "tune",
+    "write_predictions",
 ]
 
 # Imported on first use, so that `unshift --help` does not wait for torch.
@@ -36,15 +51,23 @@ _HOMES = {
     "NPC": "npc",
     "BNAdapt": "baselines",
     "Calibration": "npc",
+    "LabelTable": "data.sources",
+    "Model": "models.model",
     "PaperNPC": "npc",
     "Tent": "baselines",
     "UnshiftError": "errors",
     "adda": "adaptation",
     "calibrate": "npc",
     "corrupt": "corruptions",
+    "corrupt_folder": "data.datasets.generation",
+    "describe": "inspection",
     "evaluate": "evaluation",
     "export_onnx": "export",
+    "load": "loading",
+    "predict": "prediction",
+    "train": "training",
     "tune": "npc",
+    "write_predictions": "prediction",
 }
 
 

@@ -60,9 +60,10 @@ def shard(count: int, unit: int = 1) -> range:
     return range(start, stop)
 
 
-def own_shard(images: ImageSet, batch_size: int) -> ImageSet:
+def own_shard(images: ImageSet, batch_size: int) -> range:
+    """The indices of this process's images, once all processes are known to see the same ones."""
     require_same("images", images.files or len(images))
-    return images.subset(shard(len(images), batch_size))
+    return shard(len(images), batch_size)
 
 
 def gather(item: Item) -> list[Item]:
@@ -71,6 +72,15 @@ def gather(item: Item) -> list[Item]:
         return [item]
     items: list[Any] = [None] * world_size() if is_main() else []
     dist.gather_object(item, items or None)
+    return items
+
+
+def all_gather(item: Item) -> list[Item]:
+    """Every process's item in rank order, on each of them."""
+    if not active():
+        return [item]
+    items: list[Any] = [None] * world_size()
+    dist.all_gather_object(items, item)
     return items
 
 
@@ -84,9 +94,5 @@ def chain(items: Iterable[Item]) -> Iterator[Item]:
 
 def require_same(description: str, value: object) -> None:
     """Stop the job if its processes disagree on something, such as the files in a folder."""
-    if not active():
-        return
-    digests: list[Any] = [None] * world_size()
-    dist.all_gather_object(digests, hashlib.sha256(ascii(value).encode()).hexdigest())
-    if len(set(digests)) > 1:
+    if active() and len(set(all_gather(hashlib.sha256(ascii(value).encode()).hexdigest()))) > 1:
         raise UnshiftError(f"The processes of this job do not all see the same {description}.")

@@ -1,6 +1,7 @@
 """The error that bad input raises, and helpers that word it."""
 
 import re
+import warnings
 from collections.abc import Iterable
 from difflib import get_close_matches
 from importlib import import_module
@@ -27,11 +28,14 @@ def first_line(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0].rstrip(". ") or type(error).__name__
 
 
+def warn_of_skip(index: int, error: UnshiftError) -> None:
+    """What a verb does with an unreadable file, unless its caller wants to be told in another way."""
+    warnings.warn(f"Skipped: {error}", stacklevel=2)
+
+
 def is_out_of_memory(error: BaseException) -> bool:
     """torch's CPU allocator raises a plain RuntimeError."""
-    said = isinstance(error, RuntimeError) and re.search(
-        r"out of memory|(can't allocate|not enough) memory", str(error)
-    )
+    said = isinstance(error, RuntimeError) and re.search(r"(out of|can't allocate|not enough) memory", str(error))
     return isinstance(error, MemoryError) or bool(said)
 
 

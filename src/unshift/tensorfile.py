@@ -48,7 +48,7 @@ class FileFormat:
         """The record in a file's metadata, once the file is known to be whole, and of this kind."""
         if metadata.get("format") != self.name:
             raise UnshiftError(f"{path} is a safetensors file, but not an unshift {self.kind} file.")
-        if (version := metadata.get("format_version")) not in map(str, range(1, self.version + 1)):
+        if (version := metadata.get("format_version")) not in [str(known) for known in range(1, self.version + 1)]:
             raise UnshiftError(
                 f"{path} has {self.kind} format version {version}, and this release reads up to version "
                 f"{self.version}; upgrade unshift."
@@ -73,9 +73,8 @@ class FileFormat:
 
     @property
     def output(self) -> OutputKind:
-        return OutputKind(
-            f"a {self.kind} file", rf'(?s)\A.{{8}}\{{"__metadata__":[^\0]*?"format":"{self.name}"'.encode()
-        )
+        header = rf'(?s)\A.{{8}}\{{"__metadata__":[^\0]*?"format":"{self.name}"'
+        return OutputKind(f"a {self.kind} file", header.encode())
 
 
 def read_tensors(path: PathLike, *, kind: str, max_bytes: int) -> tuple[dict[str, Tensor], dict[str, str]]:

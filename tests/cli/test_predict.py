@@ -1,21 +1,27 @@
 import json
 import os
+import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 import torch
 from PIL import Image
+from safetensors.torch import save_file
+from typer.testing import CliRunner
 
 import unshift
 from tests.cli.helpers import refusal, run, succeed
-from tests.cli.tiny import MODEL, PREPROCESSING, build, rows
+from tests.cli.tiny import MODEL, PREPROCESSING, ROOT, build, rows
 from tests.data.pictures import save_pictures
+from tests.npc.helpers import Net
+from unshift.cli.main import app
 from unshift.data.folder import open_folder
 from unshift.data.loading import load_batches
 from unshift.data.preprocessing import Preprocessing
 from unshift.models.lenet import LeNet
 from unshift.models.model import Model
-from unshift.models.weights import save_classifier
 
 
 def column(table, name):
@@ -24,7 +30,7 @@ def column(table, name):
 
 @pytest.mark.parametrize("strength", [None, 0.0, 0.5])
 def test_rows_are_the_librarys_results(strength, clean_pictures, calibrated, tiny_calibration):
-    flag = () if strength is None else ("--strength", strength)
+    flag = ("--force",) if strength is None else ("--strength", strength)
     table = rows(succeed("predict", clean_pictures, *calibrated, *flag, "--device", "cpu").stdout)
 
     calibration = unshift.Calibration.load(tiny_calibration)
@@ -60,19 +66,61 @@ def test_names_stay_text(tmp_path):
     photos = save_pictures(tmp_path / "photos", names)
     (photos / "[bold]\x1b[2J.png").write_text("not an image")
     grey = Preprocessing(size=(28, 28), mean=(0,), std=(1,))
-    save_classifier(Model("lenet", LeNet(classes=2), grey, ["=A1", "=A1"]), tmp_path / "m.safetensors")
+    Model("lenet", LeNet(classes=2), grey, ["=A1", "=A2"]).save(tmp_path / "m.safetensors")
 
     result = succeed("predict", photos, "--model", tmp_path / "m.safetensors", "-o", tmp_path / "out.csv")
     table = rows((tmp_path / "out.csv").read_bytes().decode())
     assert {row["file"] for row in table} == {"./=1+1.png", "./@a.png", *names[2:4], "return\\r=1.png", "\\udcff.png"}
-    assert {(row["label"], row["shift_score"]) for row in table} == {("'=A1", "")}
+    assert {(row["label"], row["shift_score"]) for row in table} <= {("'=A1", ""), ("'=A2", "")}
     assert "[bold]\\x1b[2J.png" in result.stderr
     assert "without correction" in result.stderr
 
 
-def test_only_strength_zero_runs_without_a_calibration(clean_pictures, calibrated):
-    assert "unshift calibrate" in refusal("predict", clean_pictures, *MODEL, *PREPROCESSING)
-    bare = rows(succeed("predict", clean_pictures, *MODEL, *PREPROCESSING, "--strength", 0).stdout)
+def test_files_a_list_and_stdin_name_the_images(clean_pictures, calibrated, tmp_path):
+    paths = [str(clean_pictures / name) for name in ("007.png", "002.png")]
+    (tmp_path / "list.txt").write_text("\n".join(paths))
+    piped = CliRunner().invoke(app, ["predict", "-", *map(str, calibrated)], input="\n".join(paths))
+    for result in (
+        succeed("predict", *paths, *calibrated),
+        succeed("predict", tmp_path / "list.txt", *calibrated),
+        piped,
+    ):
+        assert [row["file"] for row in rows(result.stdout)] == paths
+
+
+def test_the_options_for_pipelines(clean_pictures, calibrated):
+    options = ("--classes", "a,b,c,d", "--top-k", 2, "--probabilities", "--unsure-below", 1, "--format", "jsonl")
+    row = json.loads(succeed("predict", clean_pictures, *calibrated, *options, "-o", "-").stdout.splitlines()[0])
+    assert row["unsure"]
+    assert row[f"p_{row['label']}"] == row["confidence"] > row["confidence_2"]
+
+
+def test_class_names_travel_with_the_calibration(clean_pictures, tmp_path):
+    succeed("calibrate", clean_pictures, *MODEL, *PREPROCESSING, "--classes", "a,b,c,d", "-o", tmp_path / "named")
+    table = rows(succeed("predict", clean_pictures, *MODEL, "--calibration", tmp_path / "named").stdout)
+    assert all(row["label"] == "abcd"[int(row["class_index"])] for row in table)
+
+
+def test_at_another_size_there_is_no_shift_score_and_both_sizes_are_named(clean_pictures, tmp_path):
+    model = ("--model", "tests.npc.helpers:Net", "--weights", tmp_path / "net.safetensors")
+    save_file(Net().state_dict(), model[-1])
+    succeed("calibrate", clean_pictures, *model, *PREPROCESSING, "-o", tmp_path / "small")
+    result = succeed("predict", clean_pictures, *model, "--calibration", tmp_path / "small", "--size", 32)
+    assert {row["shift_score"] for row in rows(result.stdout)} == {""}
+    assert re.search("16x16.*32x32", result.stderr.splitlines()[-1])
+
+
+def test_redirected_rows_are_utf_8_whatever_the_locale(tmp_path):
+    photos = save_pictures(tmp_path, ["猫.png"])
+    command = [sys.executable, "-m", "unshift", "predict", photos, *MODEL, *PREPROCESSING]
+    result = subprocess.run(command, env=os.environ | {"PYTHONIOENCODING": "cp1252"}, cwd=ROOT, capture_output=True)
+    assert rows(result.stdout.decode())[0]["file"] == "猫.png"
+
+
+def test_a_model_without_a_calibration_runs_plain_and_says_so(clean_pictures, calibrated):
+    result = succeed("predict", clean_pictures, *MODEL, *PREPROCESSING)
+    assert "without correction: there is no calibration" in result.stderr.splitlines()[-1]
+    bare = rows(result.stdout)
     at_zero = rows(succeed("predict", clean_pictures, *calibrated, "--strength", 0).stdout)
     assert column(bare, "confidence") == pytest.approx(column(at_zero, "confidence"), abs=2e-4)
 
@@ -81,7 +129,7 @@ def test_only_strength_zero_runs_without_a_calibration(clean_pictures, calibrate
     ("arguments", "cause"),
     [
         (("--model", "torchvision:resnet"), "Unknown"),
-        (("--model", "tests.models.test_loading:tiny"), "calibration"),
+        (("--model", "tests.npc.helpers:Net"), "calibration"),
         (("--calibration", "absent"), "no calibration file"),
         (("--calibration", Path(__file__)), "damaged"),
         (("--device", "cuda:99"), "cuda"),

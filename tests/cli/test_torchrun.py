@@ -35,7 +35,9 @@ def test_predict_gives_one_processs_result(photos, calibrated, tmp_path):
     summary = json.loads(job.stdout)
     assert (summary["images"], len(summary["skipped"])) == (101, 2)
 
-    merged, alone = rows((tmp_path / "out.csv").read_text()), rows(succeed("predict", photos, *calibrated).stdout)
+    single = json.loads(succeed("predict", photos, *calibrated, "--json", "--batch-size", 5).stdout)
+    assert summary["correction"] == single["correction"]
+    merged, alone = rows((tmp_path / "out.csv").read_text()), single["predictions"]
     for row, expected in zip(merged, alone, strict=True):
         assert row.pop("file") == expected.pop("file")
         assert [*map(float, row.values())] == pytest.approx([*map(float, expected.values())], abs=2e-4)
@@ -54,9 +56,11 @@ def test_calibrate_gives_one_processs_result(photos, tiny_calibration, tmp_path)
 
 
 def test_a_process_that_dies_fails_the_job_and_leaves_no_half_written_output(photos, tmp_path):
-    (tmp_path / "out.csv").write_text("earlier")
+    (tmp_path / "out.csv").write_text(header := "file,class_index,label,confidence,shift_score\n")
     dying = ("--model", "tests.cli.tiny:build_dying", *PREPROCESSING, "--strength", 0)
     job = torchrun("predict", photos, *dying, "-o", tmp_path / "out.csv", DYING_SIGNAL="SIGKILL")
     assert job.returncode != 0
     assert "SIGKILL" in job.stderr
-    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"out.csv": "earlier"}
+    assert {path.name: path.read_text() for path in tmp_path.iterdir() if ".resume" not in path.name} == {
+        "out.csv": header
+    }

@@ -25,11 +25,11 @@ def build():
 
 
 def build_dying():
-    """The same model, which signals its own process in its third pass. Under torchrun, only rank 1 does."""
+    """The same model, which signals its own process in its third batch. Under torchrun, only rank 1 does."""
     passes = count(1)
 
-    def die(*_):
-        if next(passes) == 3 and os.environ.get("RANK", "1") == "1":
+    def die(_, inputs, output):
+        if len(output) > 4 and next(passes) == 3 and os.environ.get("RANK", "1") == "1":
             signal.raise_signal(signal.Signals[os.environ["DYING_SIGNAL"]])
 
     model = build()

@@ -32,7 +32,7 @@ def test_every_kind_of_source_gives_the_same_calibration(net, images):
 
 
 def test_memory_does_not_grow_with_the_images(net, monkeypatch):
-    monkeypatch.setattr(observer, "_TEXTURES_KEPT", 32)
+    monkeypatch.setattr(observer, "_STATISTICS_KEPT", 32)
     held = []
 
     def bytes_in_tensors():
@@ -77,7 +77,7 @@ def test_nothing_is_printed_unless_asked(net, capsys):
         (IMAGES[:0], {}, "no images"),
         (iter([]), {}, "no images"),
         (IMAGES.byte(), {}, "uint8"),
-        ("photos/", {}, "not str"),
+        ("photos/", {}, "unshift.load"),
         (torch.zeros(4, 4), {}, r"shape \(4, 4\)"),
         (IMAGES, {"mean": MEAN}, "both mean and std"),
         (IMAGES, {"mean": MEAN[:2], "std": STD}, "each of the 3 channels"),

@@ -89,3 +89,47 @@ def test_the_shift_score_separates_and_its_threshold_holds(net, calibration):
 def test_a_strength_must_be_finite(net, calibration, strength):
     with pytest.raises(unshift.UnshiftError, match="finite"):
         unshift.NPC(net, calibration, strength=strength)
+
+
+def test_naming_every_site_keeps_the_correction_of_the_input(net, tuned):
+    images = 0.3 * pictures(4, seed=1)
+    assert "input" in tuned.mixes
+    assert torch.equal(unshift.NPC(net, tuned, sites=tuned.sites)(images), unshift.NPC(net, tuned)(images))
+    assert torch.equal(unshift.NPC(net, tuned, sites=[])(images), net(images))
+
+
+def test_a_share_scales_the_correction(net, calibration):
+    images = 0.3 * pictures(4, seed=1)
+    assert torch.equal(unshift.NPC(net, calibration, share=0)(images), net(images))
+    halved = unshift.NPC(net, calibration, strength=0.2, share=0.5)
+    assert close(halved(images), unshift.NPC(net, calibration, strength=0.1)(images))
+
+
+def test_an_image_with_nan_counts_as_unusual(net, calibration):
+    robust, images = unshift.NPC(net, calibration), pictures(3, seed=1)
+    images[1, 0, 2, 2] = float("nan")
+    scores = robust.shift_score(images)
+    assert scores[1] > robust.shift_threshold
+    assert scores[[0, 2]].isfinite().all()
+
+
+def test_images_of_another_size_get_no_shift_score(net, calibration):
+    with pytest.raises(unshift.UnshiftError, match=r"16x16.*32x32"):
+        unshift.NPC(net, calibration).shift_score(pictures(2, 32, 32))
+    both = unshift.calibrate(net, [pictures(30), pictures(30, 32, 32)])
+    assert (unshift.NPC(net, both).shift_score(pictures(50, 32, 32, seed=1)) > 1).float().mean() < 0.3
+
+
+@pytest.mark.parametrize("copies", [1, 50])
+def test_one_image_is_no_evidence_for_any_strength(net, copies):
+    images = pictures(8, seed=1)
+    assert torch.equal(
+        unshift.NPC(net, unshift.calibrate(net, pictures(1).repeat(copies, 1, 1, 1)))(images), net(images)
+    )
+
+
+def test_a_few_images_move_clean_answers_no_more_than_many_do(net, calibration):
+    clean = pictures(200, seed=1)
+    many = (unshift.NPC(net, calibration)(clean) - net(clean)).norm()
+    for count in (2, 4, 8):
+        assert 0 < (unshift.NPC(net, unshift.calibrate(net, pictures(count)))(clean) - net(clean)).norm() < many

@@ -1,5 +1,6 @@
 import json
 import random
+import shutil
 from pathlib import Path
 
 import pytest
@@ -16,7 +17,8 @@ STORED = Path(__file__).parents[1] / "stored"
 
 def rewrite(path, change):
     with safetensors.safe_open(path, "pt") as opened:
-        metadata = opened.metadata()
+        metadata = opened.metadata() | {"format_version": "1"}  # which has no checksum to give the change away
+    del metadata["checksum"]
     tensors = safetensors.torch.load(path.read_bytes())
     change(tensors, metadata)
     safetensors.torch.save_file(tensors, path, metadata)
@@ -38,12 +40,13 @@ def test_a_saved_calibration_gives_the_same_model(request, net, name, tmp_path):
     assert torch.equal(unshift.NPC(net, loaded).shift_score(images), unshift.NPC(net, original).shift_score(images))
 
 
-def test_format_version_1_still_gives_what_it_gave():
-    case = safetensors.torch.load_file(STORED / "calibration-v1-case.safetensors")
+@pytest.mark.parametrize("version", [1, 2])
+def test_each_format_version_still_gives_what_it_gave(version):
+    case = safetensors.torch.load_file(STORED / f"calibration-v{version}-case.safetensors")
     images, logits, scores = (case.pop(name) for name in ("images", "logits", "scores"))
     model = Net().eval()
     model.load_state_dict(case)
-    robust = unshift.NPC(model, Calibration.load(STORED / "calibration-v1.safetensors"))
+    robust = unshift.NPC(model, Calibration.load(STORED / f"calibration-v{version}.safetensors"))
     assert close(robust(images), logits, 1e-3)
     assert close(robust.shift_score(images), scores, 1e-3)
 
@@ -51,7 +54,7 @@ def test_format_version_1_still_gives_what_it_gave():
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda tensors, metadata: metadata.update(format_version="2"), "version 2.*upgrade"),
+        (lambda tensors, metadata: metadata.update(format_version="3"), "version 3.*upgrade"),
         (lambda tensors, metadata: metadata.pop("format"), "not an unshift calibration"),
         (lambda tensors, metadata: metadata.update(record="[" * 100_000), "metadata cannot be read"),
         (lambda tensors, metadata: metadata.update(record="{}"), "no valid origin"),
@@ -104,3 +107,19 @@ def test_a_failed_save_leaves_the_earlier_file_whole(file, calibration, monkeypa
         calibration.save(file)
     assert file.read_bytes() == before
     assert list(file.parent.iterdir()) == [file]
+
+
+def test_a_file_whose_second_half_is_zeros_is_refused(file):
+    content = file.read_bytes()
+    file.write_bytes(content[: len(content) // 2].ljust(len(content), b"\0"))
+    with pytest.raises(UnshiftError, match="checksum"):
+        Calibration.load(file)
+
+
+def test_saving_never_replaces_a_file_of_another_kind(calibration, net, tmp_path):
+    safetensors.torch.save_file(net.state_dict(), tmp_path / "weights.safetensors")
+    before = (tmp_path / "weights.safetensors").read_bytes()
+    with pytest.raises(UnshiftError, match="would replace"):
+        calibration.save(tmp_path / "weights.safetensors")
+    assert (tmp_path / "weights.safetensors").read_bytes() == before
+    calibration.save(shutil.copy(STORED / "calibration-v1.safetensors", tmp_path))

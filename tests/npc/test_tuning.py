@@ -1,21 +1,24 @@
+import copy
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
+from torch import nn
 from torchvision.transforms import v2
 
 import unshift
 from tests.npc.helpers import MEAN, STD, Tokens, close, pictures
 from unshift import UnshiftError
 from unshift.corruptions import SUITES
+from unshift.corruptions.camera import CAMERA_SHIFTS
 from unshift.demo.photos import PHOTOS
 from unshift.kernels import Correction, integrate, reference
+from unshift.models.task import Task
 from unshift.npc.bands import BandTransform
-from unshift.npc.detector import _score, fit_detector
 from unshift.npc.record import Restraint
+from unshift.npc.shift_score import _score, fit_detector
 from unshift.npc.tuning import budget, pruning
-from unshift.npc.tuning.everyday import EVERYDAY
 from unshift.npc.tuning.gradient import move
 from unshift.npc.tuning.shifts import resolve
 from unshift.npc.tuning.student import Student
@@ -34,7 +37,8 @@ def test_tuning_beats_the_default_on_new_images_and_spares_clean_ones(net, calib
     assert agreement(robust(clean), answers) > 0.93
     assert tuned.tuning.gain > 0
     assert tuned.tuning.harm <= budget.HARM_BUDGET
-    assert "held-out" in tuned.tuning.summary()
+    assert "synthetic" in tuned.tuning.summary()
+    assert "Real shifts were not measured" in tuned.tuning.summary()
     assert calibration.tuning is None
 
 
@@ -57,9 +61,9 @@ def test_a_tuned_calibration_can_be_tuned_again(net, tuned):
 def test_another_models_tuning_gives_a_head_start(tuned):
     model = Tokens().eval()
     calibration = unshift.calibrate(model, pictures(64), mean=MEAN, std=STD)
-    training, _ = split_examples(model, calibration, pictures(400), "all", seed=0)
-    student = Student(model, prepare(calibration, training, plan(training, 1, 0)), 1)
-    student.borrow(tuned)
+    training, _ = split_examples(model, calibration, [pictures(400)], "all", seed=0)
+    student = Student(model, Task(), prepare(calibration, training, plan(training, 1, 0)), 1)
+    student.warm_start(tuned)
     assert close(student.fitted().mixes["input"], tuned.mixes["input"], 1e-3)
     assert torch.equal(student.fitted().gate.hidden, tuned.gate.hidden)
 
@@ -94,8 +98,8 @@ def test_a_harmful_correction_is_backed_off(net, tuned):
     for mix in mixes.values():
         mix[0, ::2, 3] += 0.15
     harmful = replace(tuned, mixes=mixes, gate=replace(tuned.gate, restraint=Restraint()))
-    _, held_out = split_examples(net, tuned, pictures(1000, seed=3), ["contrast"], seed=0)
-    safe, verdict = budget.back_off(net, harmful, held_out, 32)
+    _, held_out = split_examples(net, tuned, [pictures(1000, seed=3)], ["contrast"], seed=0)
+    safe, verdict = budget.back_off(net, Task(), harmful, held_out, 32)
     clean = pictures(400, seed=4)
     assert safe.gate.restraint.kept < 1
     assert verdict.harm <= budget.HARM_BUDGET
@@ -105,8 +109,11 @@ def test_a_harmful_correction_is_backed_off(net, tuned):
 
 
 def test_a_useless_site_is_dropped_and_the_student_is_what_runs(net, calibration):
-    training, _ = split_examples(net, calibration, pictures(64), "all", seed=0)
-    student, images = Student(net, prepare(calibration, training, plan(training, 1, 0)), 0), torch.randn(4, 3, 16, 16)
+    training, _ = split_examples(net, calibration, [pictures(64)], "all", seed=0)
+    student, images = (
+        Student(net, Task(), prepare(calibration, training, plan(training, 1, 0)), 0),
+        torch.randn(4, 3, 16, 16),
+    )
     student.own.data.normal_(0, 0.05)
     student(images).square().sum().backward()
     student.usefulness[list(student.tables).index("relu:2")] = 0
@@ -136,7 +143,7 @@ def test_bands_add_up_to_the_image(channels, side):
 def test_held_out_shifts_are_nothing_that_the_benchmark_tests(shape, suite):
     names = {shift.name for shift in resolve("held-out", *shape)}
     assert len(names) == (12 if suite == "mnist" else 4)
-    assert not names & {*SUITES[suite].test, *EVERYDAY}
+    assert not names & {*SUITES[suite].test, *CAMERA_SHIFTS}
 
 
 @pytest.mark.parametrize("shape", [(28, 28, 1), (9, 40, 3), (96, 80, 3)])
@@ -154,6 +161,7 @@ def test_every_shift_keeps_the_shape_and_changes_the_image(shape):
     [
         (pictures(8), {}, "at least 32 images"),
         (iter([pictures(8)]), {}, "at least 32 images"),
+        (pictures(40) * 3, {}, "lie outside 0..1"),
         (pictures(40) * 255, {}, "not from 0 to 1"),
         (pictures(40), {"shifts": ["gausian_noise"]}, "did you mean 'gaussian_noise'"),
         (pictures(40), {"shifts": []}, "at least one shift"),
@@ -178,8 +186,8 @@ def test_tuning_sharpens_the_shift_score_for_a_shift_that_moves_one_statistic():
     known[:, 0] += 3
     new_shifted[:, 0] += 3
 
-    def alarms(detector, textures):
-        deviations = (textures - detector.centre) @ detector.whitening
+    def alarms(detector, statistics):
+        deviations = (statistics - detector.centre) @ detector.whitening
         return (_score(deviations, detector.directions) > detector.threshold).float().mean()
 
     plain, sharpened = fit_detector(clean), fit_detector(clean, [known])
@@ -196,7 +204,34 @@ def test_photos_shrunk_without_smoothing_do_not_score_as_noise(net):
     smooth, aliased = (v2.functional.resize(large, [136], antialias=smoothed) for smoothed in (True, False))
 
     calibration = unshift.calibrate(net, smooth[:8], mean=MEAN, std=STD)
-    training, _ = split_examples(net, calibration, smooth, ["speckle_noise"], seed=0)
+    training, _ = split_examples(net, calibration, [smooth], ["speckle_noise"], seed=0)
     robust = unshift.NPC(net, prepare(calibration, training, plan(training, 20, seed=0)))
     assert (robust.shift_score(aliased) > 1).float().mean() < 0.2
     assert (robust.shift_score(torch.cat([*training.shifted(8)])) > 1).float().mean() > 0.7
+
+
+def test_the_input_site_keeps_an_images_mean_colour(net, tuned):
+    seen, images = [], 0.3 * pictures(8, seed=1) + torch.tensor([1.0, 0.0, -1.0])[:, None, None]
+    model = copy.deepcopy(net)
+    model.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].clone()))
+    unshift.NPC(model, tuned)(images)
+    assert (seen[-1] - images).abs().mean() > 0.03
+    assert (seen[-1] - images).mean((2, 3)).abs().max() < 0.04  # of a cast of 1, and owed to the edges
+
+
+@pytest.mark.parametrize("task", ["probabilities", "binary", "multilabel"])
+def test_every_task_is_tuned_from_a_folder(net, task, tmp_path):
+    module = nn.Sequential(net, {"probabilities": nn.Softmax(1), "binary": nn.Linear(10, 1)}.get(task, nn.Identity()))
+    if task == "binary":
+        module[1].bias.data -= module(pictures(200)).median().detach()
+    model = unshift.load(module, size=16, mean=MEAN, std=STD, task=None if task == "probabilities" else task)
+    for place, image in enumerate(model.preprocessing.denormalise(pictures(200))):
+        v2.functional.to_pil_image(image).save(tmp_path / f"{place}.png")
+    found = unshift.tune(model, unshift.calibrate(model, tmp_path), tmp_path, shifts=["contrast"], steps=30)
+    assert (found.task, found.sites[0]) == (model.task, "0.relu:1")
+
+    clean = pictures(300, seed=5)
+    faded = 0.3 * clean + 0.7 * clean.mean((2, 3), keepdim=True)
+    robust, answers = unshift.load(model, calibration=found), model.task.decide(model.logits(clean))
+    plain, corrected = ((model.task.decide(each.logits(faded)) == answers).float().mean() for each in (model, robust))
+    assert corrected > plain + 0.02

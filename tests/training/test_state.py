@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -32,12 +33,19 @@ def test_every_kind_of_part_comes_back(tmp_path):
     assert loaded["counts"].tolist() == [2, 2, 2]
 
 
-def test_the_stored_file_of_version_1_opens():
+@pytest.mark.parametrize("version", [1, 2])
+def test_the_stored_file_of_each_version_opens(version):
     parts = fresh_parts()
     del parts["generator"]
-    assert RunState(STORED, {"seed": 0}).restore(parts) == {"step": 1}
+    assert RunState(STORED.with_stem(f"run-state-v{version}"), {"seed": 0}).restore(parts) == {"step": 1}
     assert parts["model"].weight.tolist() == [[0.5, 1.5]]
     assert parts["counts"].tolist() == [1, 2, 3]
+
+
+def test_a_cut_file_comes_with_advice(tmp_path):
+    (tmp_path / "run.resume").write_bytes(STORED.read_bytes()[:-9])
+    with pytest.raises(UnshiftError, match="delete it to start the run again"):
+        RunState(tmp_path / "run.resume", {"seed": 0}).restore({})
 
 
 @settings(max_examples=150, derandomize=True, deadline=None, database=None)

@@ -1,18 +1,12 @@
 """`unshift calibrate`"""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
 from unshift.cli import inputs, options
 from unshift.cli.console import Skipped, counted, note, print_json, say
 from unshift.files import check_writable
-
-if TYPE_CHECKING:
-    from torch import Tensor
-
-    from unshift.data.imageset import ImageSet
 
 _IMAGES = "Clean images, without need of labels: a folder, or mnist, usps, svhn or cifar10, as NAME or NAME:DIR."
 _SHIFTS = "What to tune for: all (default), held-out, or corruptions' names with commas between."
@@ -32,9 +26,13 @@ def calibrate(
     start: Annotated[str | None, Option("--start", metavar="FILE|MODEL", help=_START)] = None,
     quantiles: Annotated[int | None, Option("--quantiles", metavar="N", min=2, max=4096, help=_QUANTILES)] = None,
     weights: options.Weights = None,
+    classes: options.Classes = None,
+    task: options.Task = None,
     mean: options.Mean = None,
     std: options.Std = None,
     size: options.Size = None,
+    resize: options.Resize = None,
+    pixel_max: options.PixelMax = None,
     limit: options.Limit = None,
     download: options.Download = False,
     seed: options.Seed = 0,
@@ -52,58 +50,53 @@ def calibrate(
     """
     if (shifts or steps or start) and not tune:
         raise BadParameter("they need --tune.", param_hint="--shifts, --steps and --start")
-    check_writable(output)
-    inputs.protect_inputs(output, weights, model)
 
     from unshift import distributed, npc
-    from unshift.data.loading import load_batches
-    from unshift.progress import progress_bar
+    from unshift.data.sources import open_images
+    from unshift.npc.calibration import FORMAT
+    from unshift.npc.observer import IMAGES_KEPT
+    from unshift.npc.ready import ready_calibration
+    from unshift.npc.tuning import check_tuning
 
-    clean, wanted = inputs.open_images(images, split="train", download=download, limit=limit), _shift_names(shifts)
+    check_writable(output, FORMAT.output)
+    clean, wanted = open_images(images, split="train", download=download, limit=limit), _shift_names(shifts)
     if tune:
-        from unshift.npc.tuning import check_tuning
-
         check_tuning(len(clean), wanted)
-    earlier = (inputs.find_calibration(None, start) or npc.Calibration.load(start)) if start else None
-    classifier = inputs.open_classifier(model, weights, mean, std, size, device=device)
+    earlier = (ready_calibration(start) or npc.Calibration.load(start)) if start else None
+    loaded = inputs.open_model(
+        model,
+        weights=weights,
+        classes=classes,
+        task=task,
+        size=size,
+        resize=resize,
+        mean=mean,
+        std=std,
+        pixel_max=pixel_max,
+        device=device,
+    )
     skipped = Skipped()
-
-    def batches(part: "ImageSet", description: str) -> Iterator["Tensor"]:
-        with progress_bar(description, len(part), show=distributed.is_main()) as advance:
-            for batch in load_batches(part, classifier.preprocessing, batch_size, workers=workers, on_skip=skipped):
-                yield batch.inputs
-                advance(len(batch.inputs))
-
+    reading: dict[str, Any] = {"workers": workers, "on_skip": skipped}
     chosen: dict[str, Any] = {"quantiles": quantiles} if quantiles else {}
     with distributed.job():
+        shared, is_main = distributed.active(), distributed.is_main()
         calibration = npc.calibrate(
-            classifier.module,
-            batches(distributed.own_shard(clean, batch_size), "Calibrating"),
-            batch_size=batch_size,
-            preprocessing=classifier.preprocessing,
-            model_name=classifier.name,
-            distributed=distributed.active(),
-            **chosen,
+            loaded, clean, batch_size=batch_size, distributed=shared, progress=is_main, **reading, **chosen
         )
         skipped.merge()
-        if not distributed.is_main():
-            return
+    if not is_main:
+        return
     if tune:
         calibration = npc.tune(
-            classifier.module,
-            calibration,
-            batches(clean, "Reading"),
-            shifts=wanted,
-            seed=seed,
-            steps=steps,
-            start=earlier,
-            progress=True,
+            loaded, calibration, clean, shifts=wanted, seed=seed, steps=steps, start=earlier, progress=True, **reading
         )
     calibration.save(output)
 
     skipped.report()
     sites, used = counted(len(calibration.sites), "site"), counted(calibration.origin.images, "image")
-    note(f"Calibrated {sites} of {classifier.name} on {used} into {output}.")
+    note(f"Calibrated {sites} of {loaded.title} on {used} into {output}.")
+    if calibration.origin.images < IMAGES_KEPT:
+        note(f"Under {IMAGES_KEPT} images are little evidence, so the correction is weak; a few hundred are better.")
     if as_json:
         print_json({"output": output, "skipped": list(skipped.reasons)} | calibration.describe())
     elif calibration.tuning:

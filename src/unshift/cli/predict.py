@@ -1,123 +1,105 @@
 """`unshift predict`"""
 
 import sys
-from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 from unshift.cli import inputs, options
-from unshift.cli.console import Skipped, counted, note, print_json
-from unshift.errors import UnshiftError
-from unshift.files import atomic_output, check_writable
+from unshift.cli.console import Skipped, note, print_json
+from unshift.files import check_writable, is_stdout
 
-if TYPE_CHECKING:
-    from unshift.data.imageset import ImageSet
-    from unshift.models.model import Model
-    from unshift.prediction import Prediction, Tally
+_IMAGES = "A folder, which is read recursively; image files; or a text file that lists them, with - for stdin."
+_FORMAT = "csv or jsonl. Default: jsonl if the output ends in .jsonl, and otherwise csv."
+_UNSURE = "Add a column that marks the images whose confidence is under X, from 0 to 1."
 
 
 def predict(
-    images: Annotated[str, Argument(metavar="IMAGES", help="A folder, which is read recursively, or one image.")],
+    images: Annotated[list[str], Argument(metavar="IMAGES...", help=_IMAGES)],
     model: options.Model,
     output: Annotated[
-        Path | None, Option("--output", "-o", metavar="PATH", help="Where to write the CSV. Default: stdout.")
+        Path | None, Option("--output", "-o", metavar="PATH", help="Where to write the rows. Default: stdout.")
     ] = None,
+    form: Annotated[str | None, Option("--format", metavar="NAME", help=_FORMAT)] = None,
+    append: Annotated[bool, Option("--append", help="Keep the output's rows, and add only the new files.")] = False,
+    top_k: Annotated[int, Option("--top-k", metavar="N", min=1, help="Give the N most likely classes.")] = 1,
+    probabilities: Annotated[bool, Option("--probabilities", help="Add every class's probability.")] = False,
+    unsure_below: Annotated[float | None, Option("--unsure-below", metavar="X", min=0, max=1, help=_UNSURE)] = None,
     calibration: options.CalibrationFile = None,
+    force: options.Force = False,
     strength: options.Strength = None,
     weights: options.Weights = None,
+    classes: options.Classes = None,
+    task: options.Task = None,
     mean: options.Mean = None,
     std: options.Std = None,
     size: options.Size = None,
+    resize: options.Resize = None,
+    pixel_max: options.PixelMax = None,
     device: options.Device = "auto",
     batch_size: options.BatchSize = 16,
     workers: options.Workers = None,
     as_json: options.Json = False,
 ) -> None:
-    """Classify images with the corrected model.
+    """Classify images, with as much correction as suits them.
 
-    Writes a CSV with the columns file, class_index, label, confidence and shift_score. Unreadable files are named,
-    skipped and counted.
+    Writes rows with the columns file, class_index, label, confidence and shift_score. A sample of the images decides
+    how much of a calibration's correction is used. Unreadable files are named, skipped and counted. With --output, a
+    stopped run continues when the same command is given again.
 
     Example:
       unshift predict photos/ --model timm/resnet50.a1_in1k -o predictions.csv
     """
-    if output is not None:
-        check_writable(output)
-        inputs.protect_inputs(output, images, model, weights, calibration)
+    to_file = output is not None and not is_stdout(output)
+    if append and not to_file:
+        raise BadParameter("it needs --output.", param_hint="--append")
 
-    from unshift import distributed
-    from unshift.npc import NPC
-    from unshift.prediction import Tally, write_csv
+    from unshift import distributed, prediction
+    from unshift.data.sources import open_images
+    from unshift.prediction.tables import PREDICTIONS
 
-    folder = inputs.open_images(images)
-    found = inputs.find_calibration(calibration, model, weights)
-    classifier = inputs.open_classifier(model, weights, mean, std, size, device=device, calibration=found)
-    tally = Tally(threshold=None)
-    if found is not None:
-        corrected = NPC(classifier.module, found, strength=strength)
-        classifier, tally = classifier.replace(module=corrected), Tally(corrected.shift_threshold)
-    elif strength is None and _is_our_weights_file(weights or Path(model)):
-        note("No calibration was given, so the model runs as it is, without correction or shift scores.")
-    elif strength != 0:
-        raise inputs.no_calibration(model, weights)
-
-    skipped, listed = Skipped(), {}
+    check_writable(output or "-", PREDICTIONS)
+    listed = [line for line in sys.stdin.read().splitlines() if line] if images == ["-"] else images
+    opened = open_images(images[0] if len(images) == 1 and images != ["-"] else listed)
+    loaded = inputs.open_model(
+        model,
+        weights=weights,
+        classes=classes,
+        task=task,
+        size=size,
+        resize=resize,
+        mean=mean,
+        std=std,
+        pixel_max=pixel_max,
+        calibration=calibration or "auto",
+        device=device,
+    )
+    skipped, rows = Skipped(), {}
     with distributed.job():
-        # A bar would be drawn over rows that go to the same terminal.
-        show_bar = distributed.is_main() and (output is not None or not sys.stdout.isatty())
-        predictions = tally.count(_predict_shards(classifier, folder, batch_size, workers, skipped, show_bar))
-        if not distributed.is_main():
-            list(predictions)
-            return
-        if output is not None:
-            with atomic_output(output) as partial, partial.open("w", encoding="utf-8", newline="") as stream:
-                write_csv(predictions, stream)
-        elif as_json:
-            listed = {"predictions": [prediction._asdict() for prediction in predictions]}
+        chosen: dict[str, Any] = {
+            "top_k": top_k,
+            "probabilities": probabilities,
+            "unsure_below": unsure_below,
+            "strength": strength,
+            "force": force,
+            "batch_size": batch_size,
+            "workers": workers,
+            "distributed": distributed.active(),
+            "on_skip": skipped,
+            # A bar would be drawn over rows that go to the same terminal.
+            "progress": distributed.is_main() and (to_file or not sys.stdout.isatty()),
+        }
+        if as_json and output is None:
+            predictions = prediction.predict(loaded, opened, **chosen)
+            summary, rows = predictions.summary, {"predictions": predictions}
         else:
-            write_csv(predictions, sys.stdout)
+            summary = prediction.write_predictions(loaded, opened, output or "-", format=form, append=append, **chosen)
+        skipped.merge()
+        if not distributed.is_main():
+            return
 
     skipped.report()
-    note(_closing_line(tally, output))
+    note(str(summary))
     if as_json:
-        shifted = None if tally.threshold is None else tally.shifted
-        summary = {"images": tally.images, "shifted": shifted, "shift_threshold": tally.threshold}
-        print_json(summary | {"skipped": list(skipped.reasons), "output": output} | listed)
-
-
-def _predict_shards(
-    classifier: "Model", folder: "ImageSet", batch_size: int, workers: int | None, skipped: Skipped, show_bar: bool
-) -> Iterator["Prediction"]:
-    """Predict this process's shard. The main process yields every shard, and ends only once all are complete."""
-    from unshift import distributed
-    from unshift.prediction import predict_files
-    from unshift.progress import progress_bar
-
-    shard = distributed.own_shard(folder, batch_size)
-    with progress_bar("Predicting", len(folder), show=show_bar) as advance:
-        for prediction in distributed.chain(
-            predict_files(classifier, shard, batch_size, workers=workers, on_skip=skipped)
-        ):
-            yield prediction
-            advance(1)
-    skipped.merge()
-    if len(skipped) == len(folder):
-        raise UnshiftError(f"None of the images in {folder.name} could be read.")
-
-
-def _is_our_weights_file(path: Path) -> bool:
-    from unshift.models.weights import read_weights
-
-    return path.is_file() and read_weights(path).record is not None
-
-
-def _closing_line(tally: "Tally", output: Path | None) -> str:
-    done = f"Predicted {counted(tally.images, 'image')}{f' into {output}' if output else ''}"
-    if tally.threshold is None:
-        return f"{done}."
-    return (
-        f"{done}; {tally.shifted:,} ({tally.shifted / tally.images:.0%}) look unlike the calibration images, "
-        "where 5% is usual."
-    )
+        print_json(summary.to_dict() | rows)

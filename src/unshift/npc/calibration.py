@@ -10,15 +10,14 @@ from torch import Tensor
 from unshift.data.preprocessing import Preprocessing
 from unshift.files import PathLike
 from unshift.npc.bands import INPUT, Bands
-from unshift.npc.detector import Detector
 from unshift.npc.gate import Gate
 from unshift.npc.record import Origin, Record, TuningReport
+from unshift.npc.shift_score import Detector, ImageStatistics
 from unshift.npc.targets import Targets
-from unshift.npc.textures import Textures
 from unshift.sites import Layout
 from unshift.tensorfile import FileFormat
 
-FORMAT = FileFormat("calibration", version=1, max_bytes=2**30)
+FORMAT = FileFormat("calibration", version=2, max_bytes=2**30)
 
 _PATCH_SIDES = (4, 8)
 
@@ -27,7 +26,11 @@ _PATCH_SIDES = (4, 8)
 class Calibration:
     """What one model's activations look like on clean images, and how strongly to correct them.
 
-    Made by `calibrate`, `tune` or `Calibration.load`.
+    Made by `calibrate`, `tune` or `Calibration.load`, and used by `NPC` and `load`.
+
+    Example:
+        >>> calibration.save("calibration.safetensors")
+        >>> robust = unshift.NPC(model, unshift.Calibration.load("calibration.safetensors"))
     """
 
     origin: Origin
@@ -46,6 +49,15 @@ class Calibration:
     @property
     def preprocessing(self) -> Preprocessing | None:
         return self.origin.preprocessing
+
+    @property
+    def classes(self) -> list[str] | None:
+        """The class names of the Model that was calibrated, if it had any."""
+        return None if self.origin.classes is None else list(self.origin.classes)
+
+    @property
+    def task(self) -> str | None:
+        return self.origin.task
 
     def __repr__(self) -> str:
         return f"<{'Tuned ' * bool(self.tuning)}Calibration of {len(self.sites)} sites, {self.origin.images} images>"
@@ -107,9 +119,12 @@ class Calibration:
         """Read a file that `save` wrote. A damaged one raises `UnshiftError`."""
         file = _Contents(path)
         record, channels = file.record, file.record.origin.image_shape[0]
-        textures = Textures(channels).count
-        centre, whitening = file.take("detector/centre", textures), file.take("detector/whitening", textures, textures)
-        detector = Detector(centre, whitening, file.take("detector/directions", textures, None), record.threshold)
+        statistics = ImageStatistics(channels).count
+        centre, whitening = (
+            file.take("detector/centre", statistics),
+            file.take("detector/whitening", statistics, statistics),
+        )
+        detector = Detector(centre, whitening, file.take("detector/directions", statistics, None), record.threshold)
         targets = {
             name: Targets(
                 Layout(*layout), file.take(f"channel/{name}", None, None), file.take(f"layer/{name}", 1, None)
@@ -118,7 +133,7 @@ class Calibration:
         }
         gate = bands = None
         if record.restraint is not None:
-            hidden = file.take("gate/hidden", textures + 2, None)
+            hidden = file.take("gate/hidden", statistics + 2, None)
             gate = Gate(hidden, file.take("gate/output", hidden.shape[1] + 1, None), record.restraint)
         if gate and f"mix/{INPUT}" in file.tensors:
             sizes = file.take("bands/targets", None, None)

@@ -8,11 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from unshift.errors import UnshiftError, unknown_name
-from unshift.models.model import module_of
+from unshift.models.model import Model, module_of
 from unshift.modules import require_eager
 from unshift.npc.calibration import Calibration
-from unshift.npc.fingerprint import require_match
-from unshift.npc.renaming import named_as_in
+from unshift.npc.fingerprint import named_as_in, require_match
 from unshift.sites import Activation, Interceptor, Visitor, is_function_call
 
 
@@ -24,7 +23,9 @@ class CorrectedModel(nn.Module):
         self._shapes = {
             name: (site.layout, len(site.channel)) for name, site in calibration.targets.items() if name in corrected
         }
-        self.preprocessing = calibration.preprocessing
+        # For export, which is given this module alone.
+        described = model if isinstance(model, Model) else calibration
+        self.preprocessing, self.classes, self.task = described.preprocessing, described.classes, described.task
         self.training = False
 
     def _run(self, correct: Visitor, *args: Any, **kwargs: Any) -> Any:

@@ -15,18 +15,29 @@ from unshift.modules import Constants, placement
 from unshift.npc.bands import INPUT, BandTransform
 from unshift.npc.calibration import Calibration
 from unshift.npc.corrected import CorrectedModel, chosen_sites, for_model
-from unshift.npc.detector import Deviations
 from unshift.npc.gate import Gate, expert_weights
 from unshift.npc.mixes import IDENTITY, uniform_mix
+from unshift.npc.shift_score import Deviations, is_comparable
 from unshift.sites import Activation, Visitor
 
 
 class NPC(CorrectedModel):
     """The model with its activations corrected. It is called as the model is, and treats each image alone.
 
-    By default the strengths are the calibration's. `strength` is instead the paper's method with one strength,
-    lambda1 * (1 - lambda2), at every site; 0 is the plain model. `sites` names the only sites to correct, and
-    `share` scales the whole correction, from 0 to 1.
+    It is the method of "Non-Parametric Domain Adaptation Layer", without that paper's sorts. It cannot see whether
+    the correction suits a folder; `predict` checks that.
+
+    Args:
+        model: a Model or an eager module. It is left as it is, and shares its weights.
+        calibration: made for these weights by `calibrate` or `tune`.
+        strength: in place of the calibration's strengths, the paper's method with lambda1 * (1 - lambda2) at every
+            site. 0 is the plain model.
+        sites: the only activations to correct. A tuned calibration's correction of the input goes with any of them.
+        share: how much of the whole correction to apply, from 0 to 1.
+
+    Example:
+        >>> robust = unshift.NPC(model, calibration)
+        >>> logits, scores = robust(batch), robust.shift_score(batch)
     """
 
     def __init__(
@@ -43,7 +54,7 @@ class NPC(CorrectedModel):
         calibration = for_model(model, calibration)
         names = chosen_sites(calibration, sites)
         if strength is None:
-            mixes = {name: mix for name, mix in calibration.mixes.items() if sites is None or name in names}
+            mixes = {name: mix for name, mix in calibration.mixes.items() if names and name in (INPUT, *names)}
         elif math.isfinite(strength):
             mixes = {name: uniform_mix(calibration.targets[name].channel, strength) for name in names if strength}
         else:
@@ -54,6 +65,8 @@ class NPC(CorrectedModel):
         #: The shift score that 5% of clean images exceed, or None if calibration saw too few images to tell.
         self.shift_threshold = calibration.detector.threshold
         channels, bands = calibration.origin.image_shape[0], calibration.bands
+        self._size = calibration.origin.image_shape[1:]
+        self._short_sides = calibration.origin.short_sides or (min(self._size), min(self._size))
         self._deviations = Deviations(calibration.detector, channels)
         self._bands = BandTransform(channels, bands.pedestal, bands.floor) if bands and INPUT in mixes else None
         self._gate = _GatedMixes(calibration.gate, mixes) if calibration.gate and mixes and strength is None else None
@@ -76,15 +89,39 @@ class NPC(CorrectedModel):
         raise UnshiftError("The corrected model was called without a batch of images.")
 
     def shift_score(self, batch: Tensor) -> Tensor:
-        """One number for each image: higher when further from the calibration images. 95% of those are below 1."""
-        return self._deviations(batch)[1]
+        """One number for each image: higher when further from the calibration images. 95% of those are below 1.
 
-    def _prepare(self, images: Tensor) -> tuple[Tensor, Visitor]:
+        An image that holds NaN scores infinity. Images of another size than the calibration's are refused.
+        """
+        return self._scored(batch)[1]
+
+    def with_shift_score(self, batch: Tensor) -> tuple[Any, Tensor]:
+        """The model's output and the shift scores, for which the images' statistics are computed once."""
+        deviations, scores = self._scored(batch)
+        images, correct = self._prepare(batch, (deviations, scores))
+        return self._run(correct, images), scores
+
+    def size_mismatch(self, size: Sequence[int]) -> str | None:
+        """Why images of this (height, width) can have no shift score, if they cannot."""
+        if is_comparable(min(size), self._short_sides):
+            return None
+        return (
+            f"The calibration was made from {self._size[0]}x{self._size[1]} images, so it has no shift score for "
+            f"{size[0]}x{size[1]} ones; calibrate at that size."
+        )
+
+    def _scored(self, batch: Tensor) -> tuple[Tensor, Tensor]:
+        deviations, scores = self._deviations(batch)
+        if mismatch := self.size_mismatch(batch.shape[2:]):
+            raise UnshiftError(mismatch)
+        return deviations, scores.nan_to_num(math.inf, math.inf)
+
+    def _prepare(self, images: Tensor, scored: tuple[Tensor, Tensor] | None = None) -> tuple[Tensor, Visitor]:
         """The corrected input, and what corrects these images' activations."""
         mixes: Sequence[Tensor | None] = [None] * len(self._names)
         if self._gate is not None and images.numel():
             with torch.autocast(images.device.type, enabled=False):
-                mixes = self._gate(*self._deviations(images))
+                mixes = self._gate(*scored or self._deviations(images))
         # All at once, because Python is several times as slow between the model's layers.
         sites = zip(self._names, self._sites, mixes, strict=True)
         corrections = {name: site.forward(mix) for name, site, mix in sites}

@@ -1,25 +1,16 @@
 """Which weights a calibration belongs to."""
 
 import zlib
+from dataclasses import replace
 
 import torch
-from pydantic import BaseModel
 from torch import Tensor, nn
 
 from unshift.errors import UnshiftError
-
-
-class Checksum(BaseModel):
-    """One tensor's checksums after rounding to float16 and to bfloat16, so that a model still matches when cast."""
-
-    shape: tuple[int, ...]
-    rounded: tuple[int, int]
-
-    def matches(self, other: "Checksum") -> bool:
-        return any(ours == theirs for ours, theirs in zip(self.rounded, other.rounded, strict=True))
-
-
-Fingerprint = dict[str, Checksum]
+from unshift.modules import placement
+from unshift.npc.calibration import Calibration
+from unshift.npc.record import Checksum, Fingerprint
+from unshift.sites import Interceptor, find_calls
 
 
 def fingerprint(model: nn.Module) -> Fingerprint:
@@ -41,6 +32,31 @@ def require_match(expected: Fingerprint, model: nn.Module) -> None:
             raise _mismatch("another architecture", f"{name} has shape {found[name].shape}, not {checksum.shape}")
     if changed := [name for name, checksum in expected.items() if not checksum.matches(found[name])]:
         raise _mismatch("other weights", f"the values differ in {_some(changed)}")
+
+
+def named_as_in(model: nn.Module, calibration: Calibration) -> Calibration:
+    """The calibration with this model's names for its sites, or as it is if the two differ by more than names.
+
+    transformers renames its modules between releases.
+    """
+    origin = calibration.origin
+    if not type(model).__module__.startswith("transformers.") or origin.weights.keys() <= model.state_dict().keys():
+        return calibration
+    weights = fingerprint(model)
+    if not same_values(origin.weights, weights):
+        return calibration
+    calls = find_calls(Interceptor(model), torch.zeros(1, *origin.image_shape).to(*placement(model)))
+    layouts = {name: layout for name, layout in calls.items() if layout}
+    if list(layouts.values()) != [targets.layout for targets in calibration.targets.values()]:
+        return calibration
+    names = dict(zip(calibration.sites, layouts, strict=True))
+    others = tuple(name for name in calls if name not in layouts)
+    return replace(
+        calibration,
+        origin=origin.model_copy(update={"weights": weights, "other_calls": others}),
+        targets={names[name]: targets for name, targets in calibration.targets.items()},
+        mixes={names.get(name, name): mix for name, mix in calibration.mixes.items()},
+    )
 
 
 def same_values(one: Fingerprint, other: Fingerprint) -> bool:

@@ -1,4 +1,4 @@
-"""The gate: a tiny network that sets each image's strengths from how its textures deviate.
+"""The gate: a tiny network that sets each image's strengths from how its statistics deviate.
 
 A tuned site has one mix for each *expert*. An image gets their sum, weighted by the gate.
 """
@@ -17,7 +17,7 @@ _FREE = Restraint()
 
 @dataclass(frozen=True)
 class Gate:
-    hidden: Tensor  # (textures + 2, units); the last row of each matrix is its bias
+    hidden: Tensor  # (statistics + 2, units); the last row of each matrix is its bias
     output: Tensor  # (units + 1, experts - 1); the first expert is always on
     restraint: Restraint = _FREE
 

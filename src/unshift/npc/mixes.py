@@ -22,6 +22,12 @@ def as_strengths(mix: Tensor, target_mean: Tensor) -> tuple[Tensor, Tensor, Tens
     return shape, shape - of_mean, of_value + shape, constant - (shape - of_mean) * target_mean
 
 
+def keeping_mean(mix: Tensor) -> Tensor:
+    """The mix with the same change of shape and spread, about each channel's own mean."""
+    of_value, shape, _, constant = mix.unbind(-1)
+    return torch.stack([of_value, shape, -of_value, torch.zeros_like(constant)], dim=-1)
+
+
 def uniform_mix(channel_targets: Tensor, strength: float) -> Tensor:
     """The paper's channel term at one strength, as (1, channels, 4)."""
     target_mean = channel_targets.mean(1)[None]
@@ -30,5 +36,5 @@ def uniform_mix(channel_targets: Tensor, strength: float) -> Tensor:
 
 
 def tapered(strength: float, sites: int) -> list[float]:
-    """Strengths that halve with depth: a shift shows in early sites, while late ones' statistics are the evidence."""
-    return [strength * (1 - 0.5 * depth / sites) for depth in range(sites)]
+    """Strengths that fade out with depth: a shift shows in early sites, and late ones' statistics are the evidence."""
+    return [strength * (1 - depth / sites) for depth in range(sites)]

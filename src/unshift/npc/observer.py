@@ -8,12 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from unshift.modules import placement
+from unshift.npc.shift_score import ImageStatistics
 from unshift.npc.targets import Barycenter, Targets, sum_sorted_channels, sum_sorted_layer
-from unshift.npc.textures import Textures
 from unshift.sites import Activation, Interceptor, Layout, find_calls
 
-_TEXTURES_KEPT = 2048
-_IMAGES_KEPT = 32
+_STATISTICS_KEPT = 2048
+IMAGES_KEPT = 32
 
 
 @dataclass
@@ -23,23 +23,25 @@ class Observations:
     images: int = 0
     unusable: int = 0
     image_shape: tuple[int, ...] = ()
+    short_sides: set[int] = field(default_factory=set)
     calls: dict[str, Layout | None] = field(default_factory=dict)
     channels: defaultdict[str, Barycenter] = field(default_factory=lambda: defaultdict(Barycenter))
     layers: defaultdict[str, Barycenter] = field(default_factory=lambda: defaultdict(Barycenter))
-    textures: dict[bytes, Tensor] = field(default_factory=dict)
+    statistics: dict[bytes, Tensor] = field(default_factory=dict)
     sample: dict[bytes, Tensor] = field(default_factory=dict)
 
     def merge(self, other: "Observations") -> None:
         self.images += other.images
         self.unusable += other.unusable
         self.image_shape = self.image_shape or other.image_shape
+        self.short_sides |= other.short_sides
         self.calls |= {name: layout for name, layout in other.calls.items() if name not in self.calls}
         for ours, theirs in ((self.channels, other.channels), (self.layers, other.layers)):
             for name, barycenter in theirs.items():
                 assert barycenter.total is not None
                 ours[name].add(barycenter.total, barycenter.count)
-        self.textures = _lowest(self.textures | other.textures, _TEXTURES_KEPT)
-        self.sample = {key: image.clone() for key, image in _lowest(self.sample | other.sample, _IMAGES_KEPT).items()}
+        self.statistics = _lowest(self.statistics | other.statistics, _STATISTICS_KEPT)
+        self.sample = {key: image.clone() for key, image in _lowest(self.sample | other.sample, IMAGES_KEPT).items()}
 
     def targets(self) -> dict[str, Targets]:
         return {
@@ -64,9 +66,10 @@ class Observer:
             inputs = usable.to(self.device, self.dtype)
             self._sum_activations(inputs, seen)
             keys = [hashlib.sha1(image.float().contiguous().numpy().data).digest() for image in usable.cpu()]
-            textures = Textures(inputs.shape[1]).to(self.device)(inputs).cpu()
+            statistics = ImageStatistics(inputs.shape[1]).to(self.device)(inputs).cpu()
             seen.image_shape, seen.calls = tuple(usable.shape[1:]), self.calls
-            seen.textures = {key: row.clone() for key, row in zip(keys, textures, strict=True)}
+            seen.short_sides = {min(usable.shape[2:])}
+            seen.statistics = {key: row.clone() for key, row in zip(keys, statistics, strict=True)}
             seen.sample = dict(zip(keys, usable.cpu(), strict=True))
         return seen
 

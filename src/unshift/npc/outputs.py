@@ -5,11 +5,11 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
-from unshift.models.task import scores_of
+from unshift.models.task import Task
 from unshift.modules import placement
 
 
 @torch.no_grad()
-def logits_for(model: nn.Module, batches: Iterable[Tensor]) -> Tensor:
+def logits_for(model: nn.Module, task: Task, batches: Iterable[Tensor]) -> Tensor:
     device, dtype = placement(model)
-    return torch.cat([scores_of(model(batch.to(device, dtype, copy=True))).flatten(1).float() for batch in batches])
+    return torch.cat([task.logits(model(batch.to(device, dtype, copy=True))).flatten(1) for batch in batches])

@@ -17,8 +17,17 @@ from unshift.sites import Activation
 class PaperNPC(CorrectedModel):
     """The paper's correction after every activation. It is the slow yardstick for `NPC`.
 
-    `lambda1` weighs the step toward the targets, and `lambda2` the step back toward the data.
-    `sites` names the only sites to correct.
+    It is Algorithm 1 of "Non-Parametric Domain Adaptation Layer", and ignores the calibration's strengths.
+
+    Args:
+        model: a Model or an eager module.
+        calibration: made for these weights; with `quantiles=None` for the paper's exact targets.
+        lambda1: the weight of the step toward the targets.
+        lambda2: the weight of the step back toward the data.
+        sites: the only sites to correct.
+
+    Example:
+        >>> logits = unshift.PaperNPC(model, calibration, lambda1=0.2)(batch)
     """
 
     def __init__(

@@ -1,13 +1,25 @@
 """What a calibration says about itself. It is the JSON in the file's metadata, and is validated when read."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, PositiveInt
 
 from unshift.data.preprocessing import Preprocessing
-from unshift.npc.fingerprint import Fingerprint
 
 Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Checksum(BaseModel):
+    """One tensor's checksums after rounding to float16 and to bfloat16, so that a model still matches when cast."""
+
+    shape: tuple[int, ...]
+    rounded: tuple[int, int]
+
+    def matches(self, other: "Checksum") -> bool:
+        return any(ours == theirs for ours, theirs in zip(self.rounded, other.rounded, strict=True))
+
+
+Fingerprint = dict[str, Checksum]
 
 
 class TuningReport(BaseModel):
@@ -33,13 +45,13 @@ class TuningReport(BaseModel):
         if not self.helps:
             return (
                 f"Tuning cannot help this model: on {self.held_out_images} held-out images no correction gained under "
-                "shift without harming clean images, so the tuned calibration leaves the model as it is."
+                "synthetic shifts without harming clean images, so the tuned calibration leaves the model as it is."
             )
         return (
-            f"On {self.held_out_images} held-out images, shifted images keep the clean answer "
-            f"{self.corrected_agreement:.1%} of the time, up from {self.plain_agreement:.1%} "
-            f"(a gain of {100 * self.gain:.1f} points). Clean images keep it {self.clean_agreement:.1%} of the time "
-            f"(an expected harm of {100 * self.harm:.2f} points of accuracy)."
+            f"Under the synthetic shifts that tuning practised on, {self.held_out_images} held-out images keep their "
+            f"answer {self.corrected_agreement:.1%} of the time, up from {self.plain_agreement:.1%}. Unshifted, they "
+            f"keep it {self.clean_agreement:.1%} of the time. Real shifts were not measured: `predict` checks the "
+            "correction on each folder, and `evaluate` measures it on labelled images."
         )
 
 
@@ -64,6 +76,10 @@ class Origin(BaseModel):
     preprocessing: Preprocessing | None
     other_calls: tuple[str, ...]  # activation calls that are not sites, such as gates
     default_strength: Share = 0.0  # at the first site, as measured on clean images
+    # Since format version 2:
+    short_sides: tuple[PositiveInt, PositiveInt] | None = None  # the least and the most among the images
+    classes: tuple[str, ...] | None = None
+    task: Literal["multiclass", "binary", "multilabel"] | None = None
 
 
 class Record(BaseModel):

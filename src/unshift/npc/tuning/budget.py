@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from unshift.models.task import Task
 from unshift.modules import shadow
 from unshift.npc.calibration import Calibration
 from unshift.npc.fast import NPC
@@ -27,29 +28,35 @@ class Verdict(NamedTuple):
     helps: bool
 
 
-def back_off(model: nn.Module, fitted: Calibration, held_out: Examples, batch_size: int) -> tuple[Calibration, Verdict]:
+def back_off(
+    model: nn.Module, task: Task, fitted: Calibration, held_out: Examples, batch_size: int
+) -> tuple[Calibration, Verdict]:
     """Weaken the correction of images that score like clean ones, until the harm is within budget.
 
     Harm falls about as the square of the strength, and gain more slowly, so weakening keeps more than switching off.
     """
     assert fitted.gate is not None
     plain, robust = shadow(model), NPC(model, fitted)
-    confidences = logits_for(plain, held_out.clean(batch_size)).softmax(1)
+    teacher = task.distributions(logits_for(plain, task, held_out.clean(batch_size)))
     scores = torch.cat([robust.shift_score(batch) for batch in held_out.clean(batch_size)])
 
     def agreement(logits: Tensor) -> float:
-        return (logits.argmax(1) == confidences.argmax(1)).float().mean().item()
+        return (task.distributions(logits).argmax(2) == teacher.argmax(2)).float().mean().item()
 
     for covered, kept in _RESTRAINTS:
         restraint = Restraint(below=scores.quantile(covered).item(), kept=kept)
         candidate = replace(fitted, gate=replace(fitted.gate, restraint=restraint))
         robust = NPC(model, candidate)
-        clean = logits_for(robust, held_out.clean(batch_size))
-        harm = (confidences.amax(1) - confidences.gather(1, clean.argmax(1, keepdim=True))[:, 0]).mean().item()
+        clean = logits_for(robust, task, held_out.clean(batch_size))
+        harm = (
+            (teacher.amax(2) - teacher.gather(2, task.distributions(clean).argmax(2, keepdim=True))[..., 0])
+            .mean()
+            .item()
+        )
         if harm <= HARM_BUDGET and agreement(clean) >= _LEAST_AGREEMENT:
             break
 
-    before, after = (agreement(logits_for(module, held_out.shifted(batch_size))) for module in (plain, robust))
+    before, after = (agreement(logits_for(module, task, held_out.shifted(batch_size))) for module in (plain, robust))
     if after <= before:
         return replace(fitted, mixes={}, gate=None, bands=None), Verdict(before, before, 1.0, 0.0, helps=False)
     return candidate, Verdict(before, after, agreement(clean), harm, helps=True)

@@ -1,14 +1,12 @@
 """Tuning's examples: clean images, and shifted copies of them."""
 
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from unshift.data.batches import Images, image_batches
 from unshift.data.loading import map_ahead
 from unshift.data.preprocessing import Pixels, Preprocessing
 from unshift.data.reservoir import Reservoir
@@ -19,8 +17,8 @@ from unshift.npc.tuning.shifts import Shift
 MOST_IMAGES = 4096
 _CLEAN_SHARE = 0.2
 _SECOND_SHIFT = 0.25  # the chance of another shift on top: real ones come together
-_READ_AT_ONCE = 64
 _SMALL_SIDE = 64
+_MOST_CLIPPED = 0.01  # bicubic resizing leaves a few pixels outside the range
 
 
 @dataclass(frozen=True)
@@ -78,11 +76,11 @@ def is_small(size: Sequence[int]) -> bool:
     return min(size) <= _SMALL_SIDE
 
 
-def read_pixels(images: Images, preprocessing: Preprocessing, seed: int) -> list[Pixels]:
+def read_pixels(batches: Iterable[Tensor], preprocessing: Preprocessing, seed: int) -> list[Pixels]:
     """A uniform sample of at most MOST_IMAGES of the images, as u8 pixels, in random order."""
     rng = np.random.default_rng(seed)
     sample, clipped = Reservoir[Pixels](rng), 0.0
-    for batch in image_batches(images, _READ_AT_ONCE):
+    for batch in batches:
         require_model_input(batch)
         if batch.shape[1] != preprocessing.channels:
             raise UnshiftError(
@@ -98,7 +96,9 @@ def read_pixels(images: Images, preprocessing: Preprocessing, seed: int) -> list
         clipped += ((pixels - 0.5).abs() > 0.55).float().mean((1, 2, 3)).sum().item()
         for image in (pixels.clamp(0, 1) * 255).round().byte().permute(0, 2, 3, 1).numpy():
             sample.offer(preprocessing.fit(image.copy()), MOST_IMAGES)
-    if (share := clipped / max(sample.seen, 1)) > 0.01:
-        message = f"{share:.0%} of the pixels lie outside 0..1 and were clipped; are mean and std right?"
-        warnings.warn(message, stacklevel=4)
+    if (share := clipped / max(sample.seen, 1)) > _MOST_CLIPPED:
+        raise UnshiftError(
+            f"With the calibration's mean and std, {share:.0%} of the pixels lie outside 0..1; "
+            "calibrate with the mean and std that these images were normalised with."
+        )
     return [sample.kept[index] for index in rng.permutation(len(sample.kept))]

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import kl_div
 from torch.optim.lr_scheduler import LambdaLR
 
+from unshift.models.task import Task
 from unshift.npc.tuning.examples import Examples
 from unshift.npc.tuning.student import Student
 
@@ -27,29 +27,24 @@ class Schedule(NamedTuple):
         return self.steps * self.batch_size
 
 
-def fit(student: Student, examples: Examples, answers: Tensor, schedule: Schedule) -> Iterator[int]:
-    """Yields the count of steps after each one. `answers` are the plain model's logits for the clean examples."""
-    logit_variance = _centred(answers).var(0).mean() + 1e-12
+def fit(student: Student, examples: Examples, teacher_logits: Tensor, schedule: Schedule) -> Iterator[int]:
+    """Yields the count of steps after each one. `teacher_logits` are the plain model's, for the clean examples."""
+    logit_variance = student.task.centred(teacher_logits).var(0).mean() + 1e-12
     optimiser = torch.optim.Adam(student.parameter_groups(), betas=(0.9, 0.99))
     trained = [weight for group in optimiser.param_groups for weight in group["params"]]
-    pace = LambdaLR(optimiser, lambda step: min((step + 1) / _WARM_UP_STEPS, 1, 1.5 * (1 - step / schedule.steps)))
+    scheduler = LambdaLR(optimiser, lambda step: min((step + 1) / _WARM_UP_STEPS, 1, 1.5 * (1 - step / schedule.steps)))
     for step, (indices, shifted) in enumerate(examples.random_batches(*schedule), start=1):
         shrinkage = _SHRINKAGE * student.own.square().mean()
-        loss = _answer_loss(student(shifted), answers[indices], logit_variance) + shrinkage
+        loss = _distillation(student.task, student(shifted), teacher_logits[indices], logit_variance) + shrinkage
         optimiser.zero_grad()
         loss.backward()
         if torch.nn.utils.clip_grad_norm_(trained, 1.0).isfinite():
             optimiser.step()
-        pace.step()
+        scheduler.step()
         yield step
 
 
-def _answer_loss(logits: Tensor, answers: Tensor, logit_variance: Tensor) -> Tensor:
-    """Distillation, and the logits' squared error: it still speaks where the plain model is certain."""
-    soft, wanted = (logits / _TEMPERATURE).log_softmax(1), (answers / _TEMPERATURE).softmax(1)
-    divergence = _TEMPERATURE * kl_div(soft, wanted, reduction="batchmean")
-    return divergence + _LOGIT_WEIGHT * _centred(logits - answers).square().mean() / logit_variance
-
-
-def _centred(logits: Tensor) -> Tensor:
-    return logits - logits.mean(1, keepdim=True)
+def _distillation(task: Task, logits: Tensor, teacher_logits: Tensor, logit_variance: Tensor) -> Tensor:
+    """The usual divergence, and the logits' squared error: it still speaks where the plain model is certain."""
+    divergence = _TEMPERATURE * task.divergence(logits / _TEMPERATURE, teacher_logits / _TEMPERATURE)
+    return divergence + _LOGIT_WEIGHT * task.centred(logits - teacher_logits).square().mean() / logit_variance

@@ -10,17 +10,17 @@ from numpy.random import Generator
 from torch import Tensor
 
 from unshift.corruptions import SUITES, corrupt, suite_for
+from unshift.corruptions.camera import CAMERA_SHIFTS
 from unshift.corruptions.digital import jpeg_compression
 from unshift.corruptions.pictures import to_picture, to_pixels
 from unshift.data.preprocessing import Pixels
 from unshift.errors import UnshiftError, first_line, unknown_name
-from unshift.npc.tuning.everyday import EVERYDAY
 
 OwnShift = Callable[[Tensor], Tensor]  # one image of (1, channels, height, width), with pixels in 0..1
 Shifts = str | Sequence[str | OwnShift]
 
 _JPEG_SHARE, _JPEG_QUALITIES = 0.6, (75, 96)  # most photos were stored as JPEG after whatever shifted them
-_KNOWN = list(dict.fromkeys([*SUITES["imagenet"].names, *SUITES["mnist"].names, *EVERYDAY]))
+_KNOWN = list(dict.fromkeys([*SUITES["imagenet"].names, *SUITES["mnist"].names, *CAMERA_SHIFTS]))
 
 
 class Shift(NamedTuple):
@@ -42,7 +42,7 @@ def as_list(shifts: Shifts) -> list[str | OwnShift]:
 
 def resolve(shifts: Shifts, height: int, width: int, channels: int) -> list[Shift]:
     suite = suite_for(height, width, channels)
-    groups = {"all": list(dict.fromkeys([*SUITES["imagenet"].names, *SUITES[suite].names, *EVERYDAY]))}
+    groups = {"all": list(dict.fromkeys([*SUITES["imagenet"].names, *SUITES[suite].names, *CAMERA_SHIFTS]))}
     # Nothing that the images' own benchmark tests. MNIST-C has no tuning corruptions, so it takes the kinds it lacks.
     groups["held-out"] = [name for name in SUITES["imagenet"].names if name not in SUITES[suite].test]
     resolved = []
@@ -63,8 +63,8 @@ def _apply_named(name: str, suite: str, image: Pixels, rng: Generator) -> Pixels
 
 
 def _shift_by_name(name: str, suite: str, image: Pixels, rng: Generator) -> Pixels:
-    if name in EVERYDAY:
-        return _to_pixels(EVERYDAY[name](image.astype(np.float32) / 255, rng.uniform(0.2, 1), rng))
+    if name in CAMERA_SHIFTS:
+        return _to_pixels(CAMERA_SHIFTS[name](image.astype(np.float32) / 255, rng.uniform(0.2, 1), rng))
     homes = [home for home in SUITES.values() if name in home.names]
     if suite != "mnist" and name in SUITES[suite].names:
         homes = [SUITES[suite]]

@@ -6,43 +6,43 @@ from functools import partial
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from unshift.kernels import integrate
-from unshift.models.task import scores_of
+from unshift.models.task import Task
 from unshift.modules import placement
 from unshift.npc.bands import INPUT, Bands, BandTransform
 from unshift.npc.calibration import Calibration
 from unshift.npc.corrected import CorrectedModel
-from unshift.npc.detector import Deviations
 from unshift.npc.gate import Gate, expert_weights
-from unshift.npc.mixes import IDENTITY, as_mix, as_strengths, tapered
-from unshift.npc.textures import Textures
+from unshift.npc.mixes import IDENTITY, as_mix, as_strengths, keeping_mean, tapered
+from unshift.npc.shift_score import Deviations, ImageStatistics
 from unshift.npc.tuning.examples import is_small
 from unshift.npc.tuning.gradient import move
 from unshift.sites import Activation
 
 EXPERTS = 7
 _GATE_UNITS = 32
-_SHARED_PACE, _CHANNEL_PACE = 0.25, 0.5
-_INPUT_PACE = 1.0
-_FIXED_PACE = 0.25  # on photos: unlike moves toward the target, a fixed scale and offset suit only the shifts seen
-_BORROWED_PACE = 0.3  # for what another tuning has learned already
+_SHARED_RATE, _CHANNEL_RATE = 0.25, 0.5
+_INPUT_RATE = 1.0
+_FIXED_RATE = 0.25  # on photos: unlike moves toward the target, a fixed scale and offset suit only the shifts seen
+_WARM_RATE = 0.3  # for what another tuning has learned already
 _USEFULNESS_MEMORY = 0.98
 
 
 class Student(CorrectedModel):
     """`calibration` must have its bands. A channel's strengths are those that its site shares, plus its own."""
 
-    def __init__(self, model: nn.Module, calibration: Calibration, seed: int) -> None:
+    def __init__(self, model: nn.Module, task: Task, calibration: Calibration, seed: int) -> None:
         super().__init__(model, calibration, calibration.sites)
-        self.calibration, bands = calibration, calibration.bands
+        self.task, self.calibration, bands = task, calibration, calibration.bands
         assert bands is not None
         device, self.dtype = placement(model)
         channels = calibration.origin.image_shape[0]
         self.deviations = Deviations(calibration.detector, channels).to(device)
         self.bands = BandTransform(channels, bands.pedestal, bands.floor).to(device)
 
-        generator, inputs = torch.Generator().manual_seed(seed), Textures(channels).count + 2
+        generator, inputs = torch.Generator().manual_seed(seed), ImageStatistics(channels).count + 2
         self.hidden = _initial(inputs, _GATE_UNITS, generator, device)
         self.output = _initial(_GATE_UNITS + 1, EXPERTS - 1, generator, device)
 
@@ -55,16 +55,17 @@ class Student(CorrectedModel):
         spreads = [found.std(1, correction=0) for found in targets]
         self.spread = torch.cat([spreads[0], *(spread + 0.1 * spread.mean() for spread in spreads[1:])])
         self.pivot = torch.cat([_band_pivots(bands).to(device), self.target_mean[self.widths[0] :]])
+        self.is_flat_band = pad(bands.pedestal > 0, (0, sum(self.widths[1:]))).to(device)
         self.shared = nn.Parameter(torch.zeros(EXPERTS, len(self.widths), 4, device=device))
         self.own = nn.Parameter(torch.zeros(EXPERTS, sum(self.widths), 4, device=device))
         self.start, self.gate_rate = torch.zeros_like(self.own), 0.006
 
         # A site's steps are as large as the default strength that the model was found to bear there.
         borne = tapered(calibration.origin.default_strength, len(calibration.sites))
-        paces = [_INPUT_PACE, *((strength + borne[0]) / 0.3 for strength in borne)]
-        self.pace = torch.tensor(paces, device=device)[self.site_of_channel, None]
-        fixed = 1.0 if is_small(calibration.origin.image_shape[1:]) else _FIXED_PACE
-        self.pace_of_kind = torch.tensor([1, 1, fixed, fixed], device=device)
+        rate_scales = [_INPUT_RATE, *((strength + borne[0]) / 0.3 for strength in borne)]
+        self.rate_scale = torch.tensor(rate_scales, device=device)[self.site_of_channel, None]
+        fixed = 1.0 if is_small(calibration.origin.image_shape[1:]) else _FIXED_RATE
+        self.rate_of_kind = torch.tensor([1, 1, fixed, fixed], device=device)
         # The gated experts start half open. Together they then give a shifted image the default correction.
         start = 2 * torch.tensor([0.0, *borne], device=device) / (EXPERTS - 1)
         self.start[1:, :, :2] = start[self.site_of_channel, None]
@@ -74,7 +75,7 @@ class Student(CorrectedModel):
         self.usefulness = torch.zeros(len(self.widths), device=device)
 
     @torch.no_grad()
-    def borrow(self, other: Calibration) -> None:
+    def warm_start(self, other: Calibration) -> None:
         """Start from another tuning's gate and input site. They read only the image, so any model's will do."""
         assert other.gate is not None
         assert other.bands is not None
@@ -84,8 +85,8 @@ class Student(CorrectedModel):
         shape, mean, scale, offset = as_strengths(other.mixes[INPUT], sizes.mean(1))
         offset = (offset + scale * _band_pivots(other.bands)) / sizes.std(1, correction=0)
         self.start[:, : len(sizes)] = torch.stack([shape, mean, scale, offset.nan_to_num(0, 0, 0)], dim=-1)
-        self.pace[: len(sizes)] *= _BORROWED_PACE
-        self.gate_rate *= _BORROWED_PACE
+        self.rate_scale[: len(sizes)] *= _WARM_RATE
+        self.gate_rate *= _WARM_RATE
 
     def parameter_groups(self) -> list[dict[str, object]]:
         strengths, gate = [self.shared, self.own], [self.hidden, self.output]
@@ -93,14 +94,16 @@ class Student(CorrectedModel):
 
     def strengths(self) -> Tensor:
         """Shape, mean, scale and offset for each expert and channel."""
-        learned = _SHARED_PACE * self.shared[:, self.site_of_channel] + _CHANNEL_PACE * self.own
-        strengths = self.start + self.pace * self.pace_of_kind * learned
+        learned = _SHARED_RATE * self.shared[:, self.site_of_channel] + _CHANNEL_RATE * self.own
+        strengths = self.start + self.rate_scale * self.rate_of_kind * learned
         # The expert that is always on has no fixed scale or offset, which would move clean images too.
         return torch.cat([strengths[:1] * strengths.new_tensor([1, 1, 0, 0]), strengths[1:]])
 
     def experts(self) -> Tensor:
         shape, mean, scale, offset = self.strengths().unbind(-1)
-        return as_mix(shape, mean, scale, offset * self.spread - scale * self.pivot, self.target_mean)
+        mix = as_mix(shape, mean, scale, offset * self.spread - scale * self.pivot, self.target_mean)
+        # An image keeps its mean colour. Under another stain or light, moving that moves the objects' own colours.
+        return torch.where(self.is_flat_band[:, None], keeping_mean(mix), mix)
 
     def forward(self, images: Tensor) -> Tensor:
         deviations, scores = self.deviations(images)
@@ -113,7 +116,7 @@ class Student(CorrectedModel):
             images = self.bands(images, lambda sizes: self._move(INPUT, sizes, mixes).relu())
         with self.precision():
             output = self._run(partial(self._correct, mixes), images.to(self.dtype).clone())
-        return scores_of(output).flatten(1).float()
+        return self.task.logits(output)
 
     def fitted(self) -> Calibration:
         experts = dict(zip(self.tables, self.experts().detach().cpu().split(self.widths, 1), strict=True))

@@ -9,17 +9,20 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from unshift.data.batches import Images, count_images
+from unshift.data.batches import Images
+from unshift.data.loading import OnSkip
+from unshift.data.sources import ImageSources
 from unshift.errors import UnshiftError
+from unshift.models.model import module_of, task_of
 from unshift.modules import placement, shadow
 from unshift.npc.bands import Bands, BandTransform
 from unshift.npc.calibration import Calibration
 from unshift.npc.corrected import for_model
-from unshift.npc.detector import fit_detector
+from unshift.npc.inputs import input_batches
 from unshift.npc.outputs import logits_for
 from unshift.npc.record import TuningReport
+from unshift.npc.shift_score import ImageStatistics, fit_detector
 from unshift.npc.targets import sum_sorted_channels
-from unshift.npc.textures import Textures
 from unshift.npc.tuning.budget import back_off
 from unshift.npc.tuning.examples import Examples, is_small, read_pixels
 from unshift.npc.tuning.fitting import Schedule, fit
@@ -35,45 +38,66 @@ _DEFAULT_STEPS, _MOST_EPOCHS = 1000, 12
 _BAND_IMAGES, _BAND_QUANTILES = 256, 64
 _DIRECTION_IMAGES, _MOST_FOR_A_DIRECTION = 2048, 128
 _CLEAN_PER_ALIASED = 2
+_READ_AT_ONCE = 64
 
 
 def tune(
     model: nn.Module,
     calibration: Calibration,
-    images: Images,
+    images: Images | ImageSources,
     *,
     shifts: Shifts = "all",
     seed: int = 0,
     steps: int | None = None,
     start: Calibration | None = None,
     progress: bool = False,
+    workers: int | None = None,
+    on_skip: OnSkip | None = None,
 ) -> Calibration:
     """A new calibration whose strengths undo `shifts` as far as they can, fitted to clean images without labels.
 
-    `shifts` is "all", "held-out" (nothing that the corruption benchmarks test), or a list of names and callables.
-    A callable takes a (1, channels, height, width) tensor of pixels in 0..1, and returns the shifted one.
-    `start` is a tuned calibration, for any model with such images, to learn from: that takes far fewer steps.
-    The result's `.tuning` reports the gain and the harm on images that were held out.
+    It adds to "Non-Parametric Domain Adaptation Layer", whose strengths are set by hand, a fit by distillation.
+
+    Args:
+        model: a Model or an eager module.
+        calibration: made for these weights by `calibrate`.
+        images: at least 32 clean images, as for `calibrate`.
+        shifts: "all", "held-out" (nothing that the corruption benchmarks test), or a list of names and callables.
+            A callable takes a (1, channels, height, width) tensor of pixels in 0..1, and returns the shifted one.
+        steps: default 1,000, or 12 passes over the images if that is fewer.
+        start: a tuned calibration, for any model with such images, as a warm start. It takes far fewer steps.
+        workers, on_skip: as for `calibrate`.
+
+    Returns:
+        A Calibration whose `.tuning` reports the gain under those synthetic shifts, on images that were held out.
+
+    Example:
+        >>> tuned = unshift.tune(model, unshift.calibrate(model, "train/"), "train/", shifts=["fog", "motion_blur"])
     """
     if steps is not None and steps < 1:
         raise UnshiftError(f"Tuning needs at least one step, not {steps}.")
     calibration = for_model(model, calibration)
+    count, batches = input_batches(model, images, _READ_AT_ONCE, workers=workers, on_skip=on_skip)
+    check_tuning(count, shifts)
     with torch.inference_mode(False), torch.enable_grad():
-        training, held_out = split_examples(model, calibration, images, shifts, seed)
+        training, held_out = split_examples(model, calibration, batches, shifts, seed)
+        task, module = task_of(model, next(training.clean(2))), module_of(model)
         schedule = plan(training, steps, seed)
         # A short run gets a short check.
         held_out = held_out.first(max(schedule.images // _SEEN_PER_HELD_OUT, _LEAST_HELD_OUT))
         with progress_bar("Tuning", schedule.steps, show=progress) as advance:
-            student = Student(model, prepare(calibration, training, schedule), seed)
+            student = Student(module, task, prepare(calibration, training, schedule), seed)
             if start is not None:
                 _require_like(start, student)
-                student.borrow(start)
-            answers = logits_for(shadow(model), training.first(schedule.images).clean(schedule.batch_size))
-            for step in fit(student, training, answers, schedule):
+                student.warm_start(start)
+            teacher_logits = logits_for(
+                shadow(module), task, training.first(schedule.images).clean(schedule.batch_size)
+            )
+            for step in fit(student, training, teacher_logits, schedule):
                 if step == schedule.steps // 2:  # the sites that stay have the other half to make up for the rest
                     drop_idle_sites(student)
                 advance(1)
-            tuned, verdict = back_off(model, student.fitted().compact(), held_out, schedule.batch_size)
+            tuned, verdict = back_off(module, task, student.fitted().compact(), held_out, schedule.batch_size)
     inherited = start.tuning.shifts if start and start.tuning else ()
     report = TuningReport(
         shifts=tuple(dict.fromkeys([*(shift.name for shift in training.shifts), *inherited])),
@@ -95,16 +119,15 @@ def check_tuning(image_count: int | None, shifts: Shifts) -> None:
 
 
 def split_examples(
-    model: nn.Module, calibration: Calibration, images: Images, shifts: Shifts, seed: int
+    model: nn.Module, calibration: Calibration, batches: Iterable[Tensor], shifts: Shifts, seed: int
 ) -> tuple[Examples, Examples]:
     """The examples to fit to and those to hold out, once everything that could fail later has been tried."""
-    check_tuning(count_images(images), shifts)
     preprocessing = calibration.preprocessing
     if preprocessing is None:
         raise UnshiftError("Tuning needs to know the images' normalisation; pass mean and std to calibrate.")
     if preprocessing.channels not in (1, 3):
         raise UnshiftError(f"Tuning shifts grey or colour images, and these have {preprocessing.channels} channels.")
-    pixels = read_pixels(images, preprocessing, seed)
+    pixels = read_pixels(batches, preprocessing, seed)
     check_tuning(len(pixels), shifts)
     resolved = resolve(shifts, *pixels[0].shape)
     for shift in resolved:
@@ -125,12 +148,12 @@ def plan(training: Examples, steps: int | None, seed: int) -> Schedule:
 def prepare(calibration: Calibration, training: Examples, schedule: Schedule) -> Calibration:
     """The calibration with what a student needs: the input's targets, and a detector for its gate."""
     # Fitted again without the held-out images, which would otherwise look cleaner to the gate than new ones will.
-    textures = Textures(training.preprocessing.channels).to(training.device)
+    statistics = ImageStatistics(training.preprocessing.channels).to(training.device)
     count = min(_DIRECTION_IMAGES, schedule.images) // len(training.shifts)
     few = training.first(min(max(count, schedule.batch_size), _MOST_FOR_A_DIRECTION))
     groups: list[Iterable[Tensor]] = [_clean_and_aliased(training, schedule.batch_size)]
     groups += [replace(few, shifts=[shift]).shifted(schedule.batch_size) for shift in training.shifts]
-    clean, *shifted = (torch.cat([textures(batch) for batch in batches]).cpu() for batches in groups)
+    clean, *shifted = (torch.cat([statistics(batch) for batch in batches]).cpu() for batches in groups)
     detector = fit_detector(clean, shifted)
     return replace(calibration, detector=detector, bands=_calibrate_bands(training, schedule))
 
