@@ -1,5 +1,9 @@
 """A Model and a user's own labelled files."""
 
+import json
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -26,7 +30,8 @@ from unshift.evaluation import methods
 from unshift.evaluation.metrics import Score
 from unshift.evaluation.rows import Row
 from unshift.evaluation.wording import verdict
-from unshift.npc.safeguard import Choice
+from unshift.npc import safeguard
+from unshift.npc.safeguard import Choice, Safeguard
 from unshift.training import state
 
 
@@ -190,12 +195,12 @@ def checked(monkeypatch):
     """The sizes of the samples that npc's check gets. It turns the correction off for faint images."""
     sizes = []
 
-    def choose(model, calibration, sample):
-        images = torch.cat(list(sample))
+    def choose(_, sample):
+        images = torch.cat(sample)
         sizes.append(len(images))
-        return Choice(0.0, "faint") if images.std() < 0.1 else Choice(0.5, "clear")
+        return Choice(0.0, "faint") if images.std() < 0.1 else Choice(0.5, "clear"), []
 
-    monkeypatch.setattr(methods, "choose_correction", choose)
+    monkeypatch.setattr(Safeguard, "choose", choose)
     return sizes
 
 
@@ -204,6 +209,7 @@ def test_npc_uses_the_share_that_is_chosen_for_each_stream(folder, calibration, 
         return {0.0: Answers(0, 0, 0), 0.5: Answers(1, 1, 1), 1.0: Answers(2, 2, 2)}[share]
 
     monkeypatch.setattr(methods, "NPC", marked)
+    monkeypatch.setattr(safeguard, "NPC", marked)
     options = {"methods": ["npc"], "corruptions": "contrast", "severities": [1, 5], "limit": 20}
     model = loaded(calibration=calibration)
     result = evaluate(model, folder, **options)
@@ -236,3 +242,37 @@ def test_npcs_choices_survive_a_resume_and_ignore_the_batch_size(folder, calibra
     resumed = run(batch_size=7, resume=tmp_path / "state")
     assert len(checked) == 4
     assert scores(resumed) == scores(run(batch_size=64))
+
+
+@pytest.mark.filterwarnings("ignore:Left out 80")
+def test_npcs_check_sees_the_sample_that_predict_does_also_under_a_limit_and_partial_labels(
+    tmp_path, calibration, monkeypatch
+):
+    folder, samples, choose = save_classes(tmp_path / "week", 120, NAMES), [], Safeguard.choose
+    monkeypatch.setattr(Safeguard, "choose", lambda self, sample: samples.append(sample) or choose(self, sample))
+    model = loaded(calibration=calibration)
+    rows = unshift.predict(model, folder)
+    some = {f"down/{file.name}": "down" for file in folder.glob("down/*")}
+    evaluate(model, folder, methods=["npc"], labels=some, limit=10, batch_size=3)
+    result = evaluate(model, folder, methods=["npc"])
+    assert len(samples) == 3
+    torch.testing.assert_close(samples[1:], samples[:1] * 2, atol=0, rtol=0)
+    predicted = [sum(row["label"] == name for row in rows) for name in NAMES]
+    assert [row["npc"].predicted for row in result.by_class.values()] == predicted
+
+
+def key_paths(value, prefix=""):
+    items = value.items() if isinstance(value, dict) else enumerate(value[:1]) if isinstance(value, list) else ()
+    return {prefix}.union(*(key_paths(inner, f"{prefix}/{key}") for key, inner in items))
+
+
+def small_result(folder, calibration):
+    model = loaded(calibration=calibration)
+    return evaluate(model, folder, methods=["npc"], corruptions="fog", severities=[1], limit=3)
+
+
+def test_json_keeps_every_key_of_the_stored_file_and_may_replace_it(folder, calibration, tmp_path):
+    path = shutil.copy(Path(__file__).parents[1] / "stored/evaluation-v2.json", tmp_path)
+    stored = json.loads(Path(path).read_text())
+    small_result(folder, calibration).save(path)
+    assert key_paths(stored) <= key_paths(json.loads(Path(path).read_text()))

@@ -11,20 +11,17 @@ from unshift.baselines import BNAdapt, Tent
 from unshift.baselines.errors import NotApplicableError
 from unshift.baselines.tent import CIFAR_OPTIMIZER, IMAGENET_OPTIMIZER, MakeOptimizer
 from unshift.data.imageset import ImageSet
-from unshift.data.loading import load_batches
 from unshift.errors import UnshiftError, unknown_name
 from unshift.evaluation.rows import PLAIN
 from unshift.models.model import Model
 from unshift.modules import shadow
 from unshift.npc import NPC, Calibration, PaperNPC
-from unshift.npc.safeguard import SAMPLE_SIZE, Choice, choose_correction
+from unshift.npc.safeguard import Choice, Safeguard
 
 DEFAULT_METHODS = (PLAIN, "npc", "bn-adapt", "tent")
 LAMBDA2 = 0.8
 
 Methods = Sequence[str] | Mapping[str, nn.Module]
-
-_CHECK_BATCH = 16
 
 
 @dataclass(frozen=True)
@@ -74,20 +71,17 @@ class CheckedNPC(nn.Module):
 
     def __init__(self, model: Model, calibration: Calibration) -> None:
         super().__init__()
-        self.model, self.calibration = model, calibration
-        self.share, self.corrected = 1.0, NPC(model, calibration)
+        self.safeguard, self.share = Safeguard(model, calibration), 1.0
 
     def choose(self, folder: ImageSet, workers: int | None) -> Choice:
-        sample, preprocessing = folder.subset(folder.sample(SAMPLE_SIZE)), self.model.preprocessing
-        batches = load_batches(sample, preprocessing, _CHECK_BATCH, workers=workers, on_skip=lambda *_: None)
-        return choose_correction(self.model, self.calibration, (batch.inputs for batch in batches))
+        return self.safeguard.choose([batch.inputs for batch in self.safeguard.sample(folder, workers=workers)])[0]
 
     def use(self, share: float) -> None:
-        if share != self.share:
-            self.share, self.corrected = share, NPC(self.model, self.calibration, share=share)
+        self.share = share
+        self.safeguard.corrected(share)  # built now, outside the timed call
 
     def forward(self, images: Tensor) -> Any:
-        return self.corrected(images)
+        return self.safeguard.corrected(self.share)(images)
 
 
 def build_lineup(

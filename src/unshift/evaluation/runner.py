@@ -144,7 +144,8 @@ class Runner:
     def _score(self, row: int, stream: Stream, inputs: Tensor, numbers: NDArray[np.int64]) -> None:
         if isinstance(module := self.methods[row].module, CheckedNPC):
             if stream.name not in self.tally.choices:
-                self.tally.choices[stream.name] = list(module.choose(stream.folder, self.execution.workers)[:2])
+                choice = module.choose(stream.folder, self.execution.workers)
+                self.tally.choices[stream.name] = [choice.share, choice.reason]
             module.use(self.tally.choices[stream.name][0])
         inputs = self._placed(inputs)
         started = time.perf_counter()
