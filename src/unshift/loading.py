@@ -81,8 +81,8 @@ def load(
     if found:
         built = replace(
             built,
-            classes=[getattr(found, "classes", None) or [], *built.classes],
-            task=getattr(found, "task", None) or built.task,
+            classes=[found.classes or [], *built.classes],
+            task=found.task or built.task,
         )
 
     preprocessing = settle_preprocessing(built, notes, recorded, Given(size, resize, mean, std, pixel_max))

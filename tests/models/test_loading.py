@@ -65,6 +65,13 @@ def test_a_calibration_corrects_and_gives_what_is_not_given(calibrated, tmp_path
     assert load(model, classes="a,b,c").plain.preprocessing == calibration.preprocessing
 
 
+def test_names_task_and_crop_travel_with_a_calibration():
+    net = Net()
+    given = load(net, classes="a,b,c", task="multilabel", resize=20, size=16, mean=0.5, std=0.25)
+    model = load(net, calibration=unshift.calibrate(given, [picture(seed) for seed in range(64)]))
+    assert (model.classes, model.task, model.preprocessing) == (given.classes, given.task, given.preprocessing)
+
+
 def test_a_ready_calibration_is_found_by_the_weights_values(calibrated, tmp_path, monkeypatch):
     net, calibration = calibrated
     monkeypatch.setattr(ready, "FOLDER", tmp_path)

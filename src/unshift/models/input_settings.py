@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from pydantic import ValidationError
 from torch import nn
 
@@ -69,8 +70,8 @@ def settle_preprocessing(built: Built, notes: Notes, recorded: Preprocessing | N
         )
     if assumed and not (mean and std) and not notes.timm:
         warnings.warn(
-            f"These weights do not say how their input is prepared, so images are {_in_words(preprocessing)}, as is "
-            f"usual for {built.name}; give --size, --resize, --mean and --std if they were trained otherwise.",
+            f"These weights do not say how their input is prepared, so images are {_in_words(preprocessing)}; give "
+            "--size, --resize, --mean and --std if they were trained otherwise.",
             stacklevel=3,
         )
     return preprocessing
@@ -80,7 +81,8 @@ def _preferred(own: Preprocessing | None, recorded: Preprocessing | None) -> Pre
     # A calibration made from tensors knows their size and normalisation, but not how photos were cropped.
     if own is None or recorded is None or recorded.short_side or recorded.stretch_to:
         return recorded or own
-    if (own.size, own.mean, own.std) != (recorded.size, recorded.mean, recorded.std):
+    is_same_shape = (own.size, own.channels) == (recorded.size, recorded.channels)
+    if not (is_same_shape and np.allclose(own.mean + own.std, recorded.mean + recorded.std)):
         return recorded
     return own.model_copy(update={"pixel_max": recorded.pixel_max or own.pixel_max})
 
