@@ -10,9 +10,7 @@ from torch import Tensor
 from torchvision.transforms import InterpolationMode
 from torchvision.transforms.functional import center_crop, resize
 
-from unshift.data.pixels import Decoded, Pixels, to_bytes, to_levels
-
-__all__ = ["MAX_SIDE", "Pixels", "Preprocessing", "to_bytes"]
+from unshift.data.pixels import Decoded, Pixels, to_levels
 
 MAX_SIDE = 4096
 _LUMA = np.array([[0.299], [0.587], [0.114]], dtype=np.float32)  # as in Pillow
