@@ -10,15 +10,17 @@ import numpy as np
 import torch
 from torch import nn
 
+from unshift.adaptation import adda
 from unshift.adaptation.adversarial import new_discriminator
+from unshift.adaptation.network import joined
 from unshift.adaptation.refinement import RefinementStage
-from unshift.adaptation.source import train_lenet, with_new_head
-from unshift.adaptation.whole_model import adapt_classifier, load_domain, run_on_labelled
+from unshift.adaptation.source import NewLeNet, with_new_head
+from unshift.adaptation.testing import run_on_labelled
 from unshift.data.datasets import open_dataset
 from unshift.data.folder import open_folder
 from unshift.data.imageset import ImageSet
 from unshift.data.labels import match_labels
-from unshift.models.loading import load_classifier
+from unshift.loading import load
 
 DIGIT_FOLDERS = {"mnist": "mnist", "usps": "usps", "svhn": "svhn-subset"}
 METHODS = {
@@ -51,25 +53,23 @@ def run_trial(trial: Trial, data: Path, device: torch.device, photo_size: int | 
 
     if trial.source in DIGIT_FOLDERS:
         kept = models and models / f"{trial.source}-{trial.model}-{trial.seed}"
-        before = train_lenet(source, device, norm=trial.model, seed=trial.seed, resume=kept)
+        before = NewLeNet(trial.model).train(source, device, seed=trial.seed, resume=kept)
     else:
-        pretrained = load_classifier(trial.model, size=photo_size and (photo_size, photo_size))
+        pretrained = load(trial.model, size=photo_size)
         pretrained.module.to(device, memory_format=torch.channels_last)
         before = with_new_head(pretrained, source)
 
-    domains = [load_domain(images, before.preprocessing) for images in (source, target)]
     classifiers, histories = {"source only": before}, {}
 
     def keep_published(stage, network, start_from=RefinementStage.start_from):
         """Refinement starts from just what `refine=False` returns, so that need not be run again."""
-        own = copy.deepcopy(network)
-        classifiers["published"] = before.replace(module=own.encoder.with_head(own.classifier))
+        classifiers["published"] = joined(copy.deepcopy(network), before)
         start_from(stage, network)
 
     with mock.patch.object(RefinementStage, "start_from", keep_published):
         for name in trial.methods:
-            adapted = adapt_classifier(before, *domains, seed=trial.seed, **METHODS[name])
-            classifiers[name], histories[name] = adapted.classifier, adapted.history
+            adapted = adda(before, source, target, seed=trial.seed, **METHODS[name])
+            classifiers[name], histories[name] = adapted.model, adapted.history
 
     accuracy = run_on_labelled(classifiers, match_labels(target_test, before.classes, len(before.classes))).accuracy()
     if source_test is not source:

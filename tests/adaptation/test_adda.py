@@ -115,6 +115,14 @@ def test_a_bfloat16_model_comes_back_as_one():
     assert accuracy(result.model, TARGET.bfloat16()) > 0.9
 
 
+def test_a_classifier_may_end_in_its_softmax():
+    encoder, head = trained(batch_norm=True)
+    result = unshift.adda(encoder, nn.Sequential(head, nn.Softmax(1)), SOURCE, TARGET, **QUICK)
+    plain = unshift.adda(encoder, head, SOURCE, TARGET, **QUICK)
+    assert result.history[-1]["self_training_loss"] == pytest.approx(plain.history[-1]["self_training_loss"], rel=0.05)
+    torch.testing.assert_close(result.model(TARGET).sum(1), torch.ones(len(TARGET)))
+
+
 def test_features_may_be_maps():
     encoder, head = trained(batch_norm=True)
     result = unshift.adda(encoder[:-2], nn.Sequential(encoder[-2:], head), SOURCE, TARGET, align="features", **QUICK)
@@ -162,7 +170,7 @@ def test_one_normalised_domain_is_pointed_out_but_noise_is_not():
         ({"target": TARGET[:0]}, "at least 8 target images, and there are 0"),
         ({"source": SOURCE.where(SOURCE < 0.99, torch.nan)}, "source images hold NaN"),
         ({"source": SOURCE[..., :8], "target": TARGET[..., :8]}, r"cannot take images of shape \(1, 12, 8\)"),
-        ({"classifier": nn.Linear(16, 1)}, "two or more logits"),
+        ({"classifier": nn.Unflatten(1, (4, 4))}, "one row of scores"),
         ({"encoder": nn.Flatten()}, "no weights"),
         ({"align": "logit"}, "did you mean 'logits'"),
         ({"steps": -1}, "steps must be"),

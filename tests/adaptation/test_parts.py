@@ -7,10 +7,11 @@ import torchvision
 from torch.nn.functional import one_hot
 
 from tests.adaptation.shapes import LABELS, SOURCE, TARGET
-from unshift.adaptation.network import split_at_head
+from unshift.adaptation.network import joined, split_at_head
 from unshift.adaptation.pseudo_labels import class_floors, pseudo_labels, surest_of_each_class
 from unshift.adaptation.schedule import plan, rounds
 from unshift.adaptation.views import Views, in_polarity_of, safe_views
+from unshift.loading import load
 from unshift.models.task import scores_of
 
 EVEN = class_floors(torch.full((3,), 1 / 3))
@@ -99,7 +100,8 @@ def hugging_face_resnet():
 )
 def test_a_model_splits_at_its_head_and_joins_again(build, width):
     model, images = build().eval(), torch.randn(2, 3, 64, 64)
-    encoder, head = split_at_head(model, images)
-    assert encoder(images).shape == (2, width)
-    torch.testing.assert_close(head(encoder(images)), scores_of(model(images)))
-    assert encoder.with_head(head).state_dict().keys() == model.state_dict().keys()
+    whole = load(model, size=64, mean=0, std=1)
+    network = split_at_head(whole, images)
+    assert network.encoder(images).shape == (2, width)
+    torch.testing.assert_close(network(images), scores_of(model(images)))
+    assert joined(network, whole).module.state_dict().keys() == model.state_dict().keys()

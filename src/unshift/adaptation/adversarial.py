@@ -16,6 +16,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from unshift.adaptation.network import Network, encode
 from unshift.adaptation.schedule import LAYERS, Schedule, rounds
+from unshift.adaptation.student import Changing, changing_names
 from unshift.errors import UnshiftError, first_line
 from unshift.training.state import Part
 
@@ -49,9 +50,10 @@ class AdversarialStage:
         self.weights = schedule.unfreeze(self.network.encoder)
         self.encoder_optimizer = torch.optim.Adam(self.weights, schedule.adversarial_rate, _BETAS)
         self.discriminator_optimizer = torch.optim.Adam(self.discriminator.parameters(), _DISCRIMINATOR_RATE, _BETAS)
+        self.changing = changing_names(self.network)
         self.parts: dict[str, Part] = {
-            "network": self.network,
-            "discriminator": self.discriminator,
+            "network": Changing(self.network, self.changing),
+            "discriminator": Changing(self.discriminator, set(self.discriminator.state_dict())),
             "encoder_optimizer": self.encoder_optimizer,
             "discriminator_optimizer": self.discriminator_optimizer,
         }
@@ -73,7 +75,9 @@ class AdversarialStage:
 
     def _step(self, source: Tensor, target: Tensor) -> Tensor:
         source_codes = self._source_codes(source)
-        target_codes = self.network.encoder(target).flatten(1) if self.align == "features" else self.network(target)
+        target_codes = (
+            self.network.encoder(target).flatten(1) if self.align == "features" else self.network.logits(target)
+        )
         is_source = torch.ones(len(source), dtype=torch.long, device=source.device)
         domains = torch.cat([is_source, 1 - is_source])
 

@@ -6,32 +6,43 @@ import torch
 from torch import Tensor, nn
 
 from unshift.errors import UnshiftError, first_line
-from unshift.models.task import scores_of
+from unshift.models.model import Model
+from unshift.models.task import Task
 from unshift.modules import placement, shadow
 
 _VALUES_PER_PASS = 2**18  # small enough for a CPU's cache
 
 
 class Network(nn.Module):
-    def __init__(self, encoder: nn.Module, classifier: nn.Module) -> None:
+    """`task` says what the classifier's output means."""
+
+    def __init__(self, encoder: nn.Module, classifier: nn.Module, task: Task | None = None) -> None:
         super().__init__()
         self.encoder = encoder
         self.classifier = classifier
+        self.task = task or Task()
 
     def forward(self, images: Tensor) -> Tensor:
         return self.classifier(self.encoder(images))
 
+    def logits(self, images: Tensor) -> Tensor:
+        return self.task.logits(self(images))
+
 
 class Headless(nn.Module):
-    """A model whose head was taken out, so that it returns features where it returned logits."""
+    """A model that stops at its head and returns what the head would get. Without a head, it returns its logits."""
 
-    def __init__(self, model: nn.Module, head_name: str | None) -> None:
+    def __init__(self, model: nn.Module, head_name: str | None, task: Task) -> None:
         super().__init__()
         self.model = model
         self.head_name = head_name
+        self.task = task
 
     def forward(self, images: Tensor) -> Tensor:
-        return scores_of(self.model(images))
+        try:
+            return self.task.logits(self.model(images.clone()))  # a model may normalise its input in place
+        except _ReachedHead as reached:
+            return reached.args[0].flatten(1)
 
     def with_head(self, head: nn.Module) -> nn.Module:
         """The whole model again, with its own class and weight names."""
@@ -41,30 +52,60 @@ class Headless(nn.Module):
         return model
 
 
+class _ReachedHead(Exception):
+    """Carries the features past whatever follows the head, such as a softmax."""
+
+
+class _Stop(nn.Module):
+    def forward(self, features: Tensor) -> Tensor:
+        raise _ReachedHead(features)
+
+
+def require_one_class_an_image(model: Model) -> None:
+    if model.task == "multilabel":
+        raise UnshiftError(
+            "Adaptation needs a model that gives each image one class; for several labels an image, use calibrate."
+        )
+
+
 @torch.no_grad()
-def split_at_head(model: nn.Module, example: Tensor) -> tuple[Headless, nn.Module]:
-    """The model up to the linear layer that gives its logits, and that layer.
+def split_at_head(model: Model, example: Tensor) -> Network:
+    """The model up to the linear layer that gives its logits, and that layer. They share the model's weights.
 
     A model without one, such as SqueezeNet, is all encoder, and its classifier is the identity.
     """
-    body = shadow(model)
+    body = shadow(model.module)
     example = example.to(*placement(body))
-    logits = scores_of(body(example))
+    expected = model.task.logits(body(example.clone())).log_softmax(1)
     for name, layer in reversed(list(body.named_modules())):
-        if name and isinstance(layer, nn.Linear) and layer.out_features == logits.shape[1]:
-            body.set_submodule(name, nn.Identity())
+        if name and isinstance(layer, nn.Linear) and max(2, layer.out_features) == expected.shape[1]:
+            body.set_submodule(name, _Stop())
+            task = Task("binary" if layer.out_features == 1 else "multiclass")
+            network = Network(Headless(body, name, model.task), layer, task)
             try:
-                if torch.allclose(layer(scores_of(body(example))), logits, atol=1e-4):
-                    return Headless(body, name), layer
+                found = network.logits(example).log_softmax(1)
+                # Probabilities have lost their smallest values to rounding.
+                if torch.allclose(found.clamp(min=-6), expected.clamp(min=-6), atol=1e-2):
+                    return network
             except RuntimeError:  # an auxiliary head, or one of two
                 pass
             body.set_submodule(name, layer)
-    return Headless(body, None), nn.Identity()
+    return Network(Headless(body, None, model.task), nn.Identity())
 
 
-def own_copy(encoder: nn.Module, classifier: nn.Module) -> Network:
+def joined(network: Network, like: Model) -> Model:
+    """The model that `split_at_head` took apart, with this network's weights."""
+    assert isinstance(network.encoder, Headless)
+    module = network.encoder.with_head(shadow(network.classifier)).to(placement(like.module)[1])
+    trainable = {name: weight.requires_grad for name, weight in like.module.named_parameters()}
+    for name, weight in module.named_parameters():
+        weight.requires_grad_(trainable.get(name, True))
+    return like.replace(module=module)
+
+
+def own_copy(network: Network) -> Network:
     """A frozen float32 copy in eval mode that shares nothing with the caller's modules."""
-    network = copy.deepcopy(Network(shadow(encoder), shadow(classifier)))
+    network = copy.deepcopy(Network(shadow(network.encoder), shadow(network.classifier), network.task))
     if next(network.encoder.parameters(), None) is None:
         raise UnshiftError("The encoder has no weights to adapt.")
     return network.to(placement(network)[0], torch.float32).eval()
@@ -74,29 +115,40 @@ def own_copy(encoder: nn.Module, classifier: nn.Module) -> Network:
 def check_runs(network: Network, images: Tensor) -> None:
     try:
         features = network.encoder(images)
-        logits = network.classifier(features)
+        scores = network.classifier(features)
     except Exception as error:  # the user's own modules
         raise UnshiftError(
             f"The encoder and classifier cannot take images of shape {tuple(images.shape[1:])} ({first_line(error)})."
         ) from error
-    if not isinstance(features, Tensor) or not isinstance(logits, Tensor):
+    if not isinstance(features, Tensor) or not isinstance(scores, Tensor):
         raise UnshiftError("The encoder and the classifier must each return one tensor.")
-    if logits.ndim != 2 or logits.shape[1] < 2:
-        raise UnshiftError(f"The classifier returns shape {tuple(logits.shape)}, not two or more logits an image.")
-    if not logits.isfinite().all():
+    if scores.ndim not in (1, 2) or scores.shape[:1] != images.shape[:1]:
+        raise UnshiftError(f"The classifier returns shape {tuple(scores.shape)}, not one row of scores an image.")
+    if not scores.isfinite().all():
         raise UnshiftError("The encoder and classifier return NaN or infinity for the source images.")
+
+
+@torch.no_grad()
+def fastest_layout(network: Network, images: Tensor) -> torch.memory_format:
+    """Convolutions are a quarter faster with channels last, which a model that calls `view` may refuse."""
+    try:
+        network(images.contiguous(memory_format=torch.channels_last))
+    except RuntimeError:
+        return torch.contiguous_format
+    return torch.channels_last
 
 
 @torch.no_grad()
 def encode(network: Network, images: Tensor) -> tuple[Tensor, Tensor]:
     """Flat features and logits, in eval mode."""
     network.eval()
-    device, _ = placement(network)
+    device, dtype = placement(network)
     size = max(8, _VALUES_PER_PASS // images[0].numel()) * (1 if device.type == "cpu" else 8)
-    features = [network.encoder(batch.to(device)) for batch in images.split(size)]
-    return torch.cat(features).reshape(len(images), -1), torch.cat([network.classifier(part) for part in features])
+    features = [network.encoder(batch.to(device, dtype)) for batch in images.split(size)]
+    logits = torch.cat([network.task.logits(network.classifier(part)) for part in features])
+    return torch.cat(features).reshape(len(images), -1).float(), logits
 
 
 def classify(network: Network, images: Tensor) -> Tensor:
     """Each image's class, without keeping the features of them all."""
-    return torch.cat([encode(network, part)[1].argmax(1) for part in images.split(4096)])
+    return torch.cat([network.task.decide(encode(network, part)[1]) for part in images.split(4096)])

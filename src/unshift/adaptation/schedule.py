@@ -72,14 +72,27 @@ def check_options(
     steps: int | None = None,
     refine_steps: int | None = None,
     batch_size: int | None = None,
+    epochs: int | None = None,
 ) -> None:
     if align not in LAYERS:
         raise unknown_name("layer to align", align, LAYERS)
     if learning_rate is not None and not 0 < learning_rate < math.inf:
         raise UnshiftError(f"The learning rate must be above 0, not {learning_rate}.")
-    for name, count, least in (("steps", steps, 0), ("refine_steps", refine_steps, 0), ("batch_size", batch_size, 2)):
+    counts = (
+        ("steps", steps, 0),
+        ("refine_steps", refine_steps, 0),
+        ("batch_size", batch_size, 2),
+        ("epochs", epochs, 1),
+    )
+    for name, count, least in counts:
         if count is not None and not (isinstance(count, int) and count >= least):
             raise UnshiftError(f"{name} must be a whole number of at least {least}, not {count!r}.")
+
+
+def is_large(encoder: nn.Module, pixels: int) -> bool:
+    """Whether the encoder, for images of so many pixels, is of a size that is pretrained."""
+    weights = sum(weight.numel() for weight in encoder.parameters())
+    return weights > 5_000_000 or (weights > 500_000 and pixels >= 96 * 96)
 
 
 def plan(
@@ -91,8 +104,7 @@ def plan(
     batch_size: int | None,
     learning_rate: float | None,
 ) -> Schedule:
-    weights = sum(weight.numel() for weight in encoder.parameters())
-    if weights > 5_000_000 or (weights > 500_000 and target[0, 0].numel() >= 96 * 96):
+    if is_large(encoder, target[0, 0].numel()):
         schedule = LARGE_ENCODER
     else:
         share = min(1, max(_LEAST_SHARE_OF_STEPS, len(target) / _FULL_TARGET))

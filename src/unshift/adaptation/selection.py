@@ -7,9 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from unshift.adaptation.neighbours import agreement, class_shares, directions, nearest, thumbnails
 from unshift.adaptation.network import Network, encode
-from unshift.training.state import Part
+from unshift.teacher.neighbours import agreement, class_shares, directions, nearest, thumbnails
 
 Checkpoint = dict[str, Any]
 
@@ -28,7 +27,6 @@ class Selection:
         self.best = copy.deepcopy(source_network)
         self.history: list[Checkpoint] = []
         self.predictions = torch.zeros(checkpoints, len(sample), dtype=torch.long, device=sample.device)
-        self.parts: dict[str, Part] = {"best": self.best, "predictions": self.predictions}
 
         features, logits = encode(source_network, sample)
         self.classes = logits.shape[1]

@@ -1,87 +1,159 @@
-"""The source model of `unshift adapt`: a LeNet trained from scratch, or a loaded model with a new head."""
+"""What the source images say about the model: whether they have its classes, or it needs a head or all its weights."""
+
+import re
+import warnings
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from sklearn.linear_model import LogisticRegression
 from torch import Tensor, nn
 
-from unshift.adaptation.network import Network, encode, split_at_head
+from unshift.adaptation.domains import Domain
+from unshift.adaptation.network import Network, encode, joined, require_one_class_an_image, split_at_head
 from unshift.data.folder import require_labels
 from unshift.data.imageset import ImageSet
-from unshift.data.labels import match_labels
-from unshift.data.loading import OnSkip, load_batches
-from unshift.errors import UnshiftError
+from unshift.data.label_table import is_missing
+from unshift.data.labels import check_class_order, class_key, imagenet_classes, match_labels, with_labels
+from unshift.data.loading import OnSkip, load_batches, require_readable
+from unshift.errors import UnshiftError, first_line
 from unshift.files import PathLike
-from unshift.models.loading import count_outputs
+from unshift.models.loading import count_outputs, noise_images
 from unshift.models.model import Model
 from unshift.modules import placement
 from unshift.progress import progress_bar
-from unshift.training.from_scratch import train_classifier
+from unshift.teacher.neighbours import kappa
+from unshift.training import train
 
 _LENET_IMAGES_SEEN = 75_000
 _MOST_EPOCHS = 60
 _INVERSE_PENALTY = 100  # on features of unit length
+_DATE = re.compile(r"(?<!\d)(19|20)\d\d[-_. ]?[01]\d|\d\d?[-_.]\d\d?[-_.](19|20)\d\d")
+_LEAST_KAPPA = 0.3  # between a model's answers on its source and folders that really are its classes
 
 
-def train_lenet(
-    images: ImageSet,
-    device: torch.device,
-    *,
-    norm: str = "batch",
-    epochs: int | None = None,
-    seed: int = 0,
-    resume: PathLike | None = None,
-    on_skip: OnSkip | None = None,
-    progress: bool = False,
-) -> Model:
-    """A LeNet on a short schedule: one epoch of MNIST, and more of a smaller set."""
-    epochs = epochs or min(_MOST_EPOCHS, max(1, round(_LENET_IMAGES_SEEN / len(images))))
-    return train_classifier(
-        "lenet", images, device, norm=norm, epochs=epochs, seed=seed, resume=resume, on_skip=on_skip, progress=progress
-    ).classifier
+@dataclass(frozen=True)
+class NewLeNet:
+    """In place of a model: a LeNet that is first trained on the labelled source."""
+
+    norm: str = "batch"
+    epochs: int | None = None
+    pixel_max: float | None = None
+
+    def train(
+        self,
+        images: ImageSet,
+        device: torch.device,
+        *,
+        seed: int = 0,
+        resume: PathLike | None = None,
+        on_skip: OnSkip | None = None,
+        progress: bool = False,
+    ) -> Model:
+        """On a short schedule: one epoch of MNIST, and more of a smaller set."""
+        return train(
+            _without_missing_labels(images),
+            "lenet",
+            norm=self.norm,
+            epochs=self.epochs or min(_MOST_EPOCHS, max(1, round(_LENET_IMAGES_SEEN / len(images)))),
+            pixel_max=self.pixel_max,
+            seed=seed,
+            device=device,
+            resume=resume,
+            on_skip=on_skip,
+            progress=progress,
+        ).model
 
 
-def has_other_classes(classifier: Model, images: ImageSet) -> bool:
-    """Whether the images are labelled, with classes that the model does not have."""
+def needs_new_head(model: Model, source: ImageSet) -> bool:
+    """Only a stock ImageNet model gives up its classes unasked. For any other, classes that it lacks are refused."""
+    source = _without_missing_labels(source)
     try:
-        match_labels(images, classifier.classes, count_outputs(classifier))
-    except UnshiftError:
-        return True
+        with warnings.catch_warnings(action="ignore"):  # `matched_source` gives them
+            match_labels(source, model.classes, count_outputs(model))
+    except UnshiftError as error:
+        if _is_stock(model) and not all(_DATE.search(name) for name in source.classes or ()):
+            return True
+        raise UnshiftError(
+            f"{first_line(error).partition(';')[0]}; pass --keep-head to keep the model's classes and ignore these "
+            "labels, or --new-head to replace them with these (new_head= in Python)."
+        ) from error
     return False
 
 
-def with_new_head(
-    classifier: Model, images: ImageSet, *, on_skip: OnSkip | None = None, progress: bool = False
-) -> Model:
-    """The model with a head for the images' classes, fitted to its frozen features by logistic regression."""
-    labels, classes = require_labels(images).labels, images.classes
+def matched_source(model: Model, source: ImageSet) -> ImageSet:
+    """The source with the model's outputs as labels, or without labels if they are not the model's classes."""
+    try:
+        return match_labels(_without_missing_labels(source), model.classes, count_outputs(model))
+    except UnshiftError:
+        return source.unlabelled()
+
+
+def confirm_labels(source: Domain, answers: Tensor, classes: int) -> bool:
+    """For a model without names: whether the labels are its classes, and not, say, as many days as it has outputs."""
+    labels = source.images.labels
     assert labels is not None
-    assert classes is not None
-    preprocessing = classifier.preprocessing
-    encoder, old_head = split_at_head(classifier.module, torch.ones(1, preprocessing.channels, *preprocessing.size))
-    if not isinstance(old_head, nn.Linear):
-        raise UnshiftError(f"{classifier.name} does not end in one linear layer, so its head cannot be replaced.")
+    check_class_order(source.images, answers.numpy())
+    if not (confirmed := kappa(answers, torch.from_numpy(labels), classes) >= _LEAST_KAPPA):
+        warnings.warn(
+            f"The model's answers have little to do with the labels of {source.images.name}, so it keeps its classes "
+            "and those labels are ignored; --new-head would teach it them.",
+            stacklevel=2,
+        )
+    return confirmed
+
+
+def with_new_head(model: Model, images: ImageSet, *, on_skip: OnSkip | None = None, progress: bool = False) -> Model:
+    """The model with a head for the images' classes, fitted to its frozen features by logistic regression."""
+    require_one_class_an_image(model)
+    images = _without_missing_labels(require_labels(images))
+    assert images.labels is not None
+    assert images.classes is not None
+    present, labels = np.unique(images.labels, return_inverse=True)
+    if len(present) < 2 or (model.task == "binary" and len(present) > 2):
+        wanted = "two" if model.task == "binary" else "two or more"
+        raise UnshiftError(f"A new head needs images of {wanted} classes, and {images.name} has {len(present)}.")
+    network = split_at_head(model.plain, noise_images(model.preprocessing))
+    if not isinstance(network.classifier, nn.Linear) or network.classifier.bias is None:
+        raise UnshiftError(
+            f"{model.name} does not end in one linear layer with a bias, so its head cannot be replaced."
+        )
 
     features, kept = [], list[int]()
     with progress_bar("Fitting the head", len(images), show=progress) as advance:
-        for batch in load_batches(images, preprocessing, 32, on_skip=on_skip):
-            features.append(encode(Network(encoder, old_head), batch.inputs)[0].cpu())
+        for batch in load_batches(images, model.preprocessing, 32, on_skip=on_skip):
+            features.append(encode(network, batch.inputs)[0].cpu())
             kept.extend(batch.indices)
             advance(len(batch.indices))
-    present, labels = np.unique(labels[kept], return_inverse=True)
-    if len(present) < 2:
-        raise UnshiftError(f"A new head needs images of two or more classes, and {images.name} has {len(present)}.")
+    require_readable(images, kept)
 
-    head = _logistic_regression(torch.cat(features), labels).to(*placement(classifier.module))
-    return classifier.replace(module=encoder.with_head(head), classes=[classes[label] for label in present])
+    head = _logistic_regression(torch.cat(features), labels[kept], one_logit=model.task == "binary")
+    headed = joined(Network(network.encoder, head.to(*placement(model.module))), model.plain)
+    return headed.replace(classes=[images.classes[label] for label in present])
 
 
-def _logistic_regression(features: Tensor, labels: np.ndarray) -> nn.Linear:
+def _without_missing_labels(images: ImageSet) -> ImageSet:
+    """A folder called NA holds images whose class is not known."""
+    if images.labels is None or not images.classes or not any(map(is_missing, images.classes)):
+        return images
+    names = {row: images.classes[label] for row, label in enumerate(images.labels)}
+    kept = {row: name for row, name in names.items() if not is_missing(name)}
+    return with_labels(images.subset(list(kept)), list(kept.values())) if kept else images.unlabelled()
+
+
+def _is_stock(model: Model) -> bool:
+    if model.weights_file is not None or len(model.classes or ()) < 1000:
+        return False
+    own = {class_key(name.partition(",")[0]) for name in model.classes or ()}
+    return sum(class_key(name.partition(",")[0]) in own for name in imagenet_classes().values()) >= 900
+
+
+def _logistic_regression(features: Tensor, labels: np.ndarray, one_logit: bool) -> nn.Linear:
     centre = features.mean(0)
     length = (features - centre).norm(dim=1).mean().clamp_min(1e-12)
     fitted = LogisticRegression(C=_INVERSE_PENALTY, max_iter=1000).fit(((features - centre) / length).numpy(), labels)
     weight, bias = (torch.tensor(values, dtype=features.dtype) for values in (fitted.coef_, fitted.intercept_))
-    if len(weight) == 1:  # scikit-learn gives two classes one logit
+    if len(weight) == 1 and not one_logit:  # scikit-learn gives two classes one logit
         weight, bias = torch.cat([-weight, weight]) / 2, torch.cat([-bias, bias]) / 2
     head = nn.Linear(features.shape[1], len(weight), device="meta")
     head.load_state_dict({"weight": weight / length, "bias": bias - weight @ centre / length}, assign=True)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import affine_grid, avg_pool2d, grid_sample
 
-from unshift.adaptation.neighbours import class_shares
+from unshift.teacher.neighbours import class_shares
 
 _KEPT_ENOUGH = 0.65  # of the source model's answers, above chance
 _LEFT_ALONE = 0.15
@@ -107,3 +107,48 @@ def _blur(images: Tensor) -> Tensor:
 def _uniform(images: Tensor, count: int) -> Tensor:
     """`count` numbers in -1..1 for each image."""
     return 2 * torch.rand(count, len(images), device=images.device) - 1
+
+
+@dataclass(frozen=True)
+class PhotoViews:
+    """Random crops, mirror images and changes of colour, of pixels in 0..1."""
+
+    size: tuple[int, int]  # of a view. A crop that is not enlarged again costs less, and keeps objects at their size.
+    crop: float = 0.0
+    flip: float = 0.0
+    colour: float = 0.0
+
+    def __call__(self, images: Tensor) -> Tensor:
+        size, aspect, angle, across, down, mirror = _uniform(images, 6)
+        size, aspect, angle = (
+            1 - 0.22 * self.crop * (1 + size),
+            (0.15 * self.crop * aspect).exp(),
+            0.2 * self.crop * angle,
+        )
+        mirror, room = torch.where(mirror < self.flip - 1, -1, 1), 1 + 0.05 * self.crop - size
+        top = [mirror * size * aspect * angle.cos(), -size * angle.sin(), room * across]
+        bottom = [mirror * size * angle.sin(), size / aspect * angle.cos(), room * down]
+        shape = [*images.shape[:2], *self.size]
+        grid = affine_grid(torch.stack(top + bottom, 1).view(-1, 2, 3), shape, align_corners=False)
+        images = grid_sample(images, grid, padding_mode="reflection", align_corners=False)
+
+        saturation, contrast, brightness = self.colour * _uniform(images, 3)[..., None, None, None]
+        images = torch.lerp(images, images.mean(1, keepdim=True), 0.6 * saturation)
+        images = torch.lerp(images, images.mean((1, 2, 3), keepdim=True), 0.3 * contrast)
+        return (images * (1 + 0.3 * brightness)).clamp(0, 1)
+
+
+def safe_photo_views(accuracy: Callable[[PhotoViews], float], size: tuple[int, int], chance: float) -> PhotoViews:
+    """As `safe_views`: each change is weakened or left out if it costs much `accuracy`."""
+    unchanged = accuracy(PhotoViews(size)) - chance
+
+    def keeps(share: float, **change: float) -> bool:
+        return accuracy(PhotoViews(size, **change)) - chance >= share * unchanged
+
+    # A mirror image may swap two classes of many, such as left and right, so it may cost next to nothing.
+    return PhotoViews(
+        size,
+        crop=next((strength for strength in (1.0, 0.4) if keeps(_KEPT_ENOUGH, crop=strength)), 0.0),
+        flip=float(keeps(0.88, flip=2)),
+        colour=next((strength for strength in (1.0, 0.4) if keeps(0.8, colour=strength)), 0.0),
+    )

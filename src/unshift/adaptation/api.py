@@ -1,0 +1,240 @@
+"""`adapt`: from a model and a folder of new images to a model that works on them."""
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from unshift.adaptation.domains import require_enough, warn_of_skip
+from unshift.adaptation.findings import gather_findings
+from unshift.adaptation.network import joined, require_one_class_an_image
+from unshift.adaptation.outputs import Outputs
+from unshift.adaptation.problem import Problem, pose_problem
+from unshift.adaptation.result import AdaptResult
+from unshift.adaptation.schedule import check_options
+from unshift.adaptation.search import METHODS, Options, Search
+from unshift.adaptation.source import NewLeNet, needs_new_head, with_new_head
+from unshift.adaptation.student import batch_norms
+from unshift.adaptation.testing import run_on_labelled
+from unshift.adaptation.verdict import give_verdict
+from unshift.data.folder import require_labels
+from unshift.data.labels import match_labels
+from unshift.data.loading import OnSkip
+from unshift.data.sources import ImageSources, Labels, open_images, read_labels
+from unshift.devices import resolve_device
+from unshift.errors import UnshiftError, unknown_name
+from unshift.files import PathLike
+from unshift.models.loading import count_outputs
+from unshift.models.model import Model
+from unshift.modules import placement
+from unshift.teacher import Teacher, TeacherSpec, load_teacher
+from unshift.teacher.names import codes_among
+from unshift.training import RunState, digest, seeded
+
+_ADDA_OPTIONS = ("refine", "align", "steps", "refine_steps")
+_TEST_IMAGES_TRIED = 64
+
+
+def adapt(
+    model: Model | NewLeNet,
+    target: ImageSources,
+    *,
+    source: ImageSources | None = None,
+    target_labels: Labels | None = None,
+    teacher: TeacherSpec = "auto",
+    method: str = "auto",
+    seed: int = 0,
+    descriptions: Mapping[str, str] | None = None,
+    source_labels: Labels | None = None,
+    new_head: bool | None = None,
+    test: ImageSources | None = None,
+    test_labels: Labels | None = None,
+    limit: int | None = None,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    learning_rate: float | None = None,
+    adda_options: Mapping[str, Any] | None = None,
+    output: PathLike | None = None,
+    report: PathLike | None = None,
+    resume: PathLike | None = None,
+    device: str | torch.device = "auto",
+    on_skip: OnSkip | None = None,
+    progress: bool = False,
+) -> AdaptResult:
+    """Make a copy of the model work on images from a new domain. It needs neither labels nor the training images.
+
+    A frozen teacher labels the images from the class names (Radford et al. 2021), the labels are propagated between
+    similar images (Zhou et al. 2004), and the model is trained on them. Where nothing is known to help, the plain model
+    is returned. A calibration is dropped.
+
+    Args:
+        model: From `unshift.load`. It is not changed.
+        target: The new images: a folder, or a list of paths or PIL images. Their subfolders are never read as labels.
+        source: Images like those that the model was trained on. Class folders or `source_labels` label them.
+        target_labels: A CSV, or a mapping from file to class name, for some of the target's images.
+        teacher: A Hugging Face id or folder, a list of them, or None. "auto" downloads SigLIP and DINOv2 once (0.9 GB).
+        method: "auto", or one of "plain", "pooled-bn", "adda", "self-training" and "teacher", whether it helps or not.
+        seed: Fixes every random choice.
+        descriptions: What a class looks like, by its name, for names that are codes.
+        new_head: Whether to fit a head to the source's classes first. By default only a stock ImageNet model gets one.
+        test, test_labels: Labelled images from the new domain, on which accuracy is measured at the end.
+        limit: Use at most this many images of each domain, evenly spread, and those with `target_labels`.
+        epochs, batch_size, learning_rate: For training on the target. They suit the model unless given.
+        adda_options: `refine`, `align`, `steps` and `refine_steps`, as `unshift.adda` takes them. They choose "adda".
+        output, report: Where to write the model and an HTML report. They are checked before the work.
+        resume: A file in which the run is saved, and from which the same call continues. Default: `output` + ".resume".
+        device: Where to train; "auto" is the model's GPU, or any. The result is on the model's own device.
+        on_skip: Is given the index and the error of each unreadable file. Default: a warning.
+        progress: Show bars on stderr.
+
+    Returns:
+        A result with `.model`, `.method`, `.to_dict()`, `.save(path)` and `.save_report(path)`. It prints as a verdict.
+
+    Example:
+        >>> result = unshift.adapt(model, "this_week/")
+        >>> print(result)
+        >>> result.save("adapted.safetensors")
+    """
+    adda_options, on_skip = dict(adda_options or {}), on_skip or warn_of_skip
+    # A LeNet is for digits, where ADDA needs no teacher.
+    method = _method(method, bool(adda_options), digits=isinstance(model, NewLeNet) and target_labels is None)
+    training: dict[str, Any] = {"batch_size": batch_size, "learning_rate": learning_rate}
+    adda_options = _adda_arguments(adda_options) | training
+    check_options(**adda_options, epochs=epochs)
+    _check_model(model, method, has_source=source is not None, new_head=new_head)
+    if source is None and source_labels is not None:
+        raise UnshiftError(
+            "Labels for the source were given without its images; for the target's, use --target-labels."
+        )
+    outputs = Outputs.checked(output, report, resume)
+
+    target = open_images(target, split="train").unlabelled()
+    require_enough("target", len(target.spread(limit)))
+    labels = {} if target_labels is None else read_labels(target, target_labels)
+    if source is not None:
+        source = open_images(source, labels=source_labels, split="train", limit=limit)
+        require_enough("source", len(source))
+    if test is not None:
+        test = require_labels(open_images(test, labels=test_labels))
+    place = _device(device, model)
+    wants_teacher = method in ("auto", "teacher")
+    chosen_teacher = load_teacher(teacher, place) if wants_teacher and teacher != "auto" else None
+    if progress and outputs.unfinished:
+        print(f"Resuming from {outputs.unfinished[0]}.", file=sys.stderr)
+
+    with torch.inference_mode(False), torch.enable_grad(), torch.autocast(place.type, enabled=False):
+        if isinstance(model, NewLeNet):
+            assert source is not None
+            saved = outputs.resume_of("source")
+            model = model.train(
+                require_labels(source), place, seed=seed, resume=saved, on_skip=on_skip, progress=progress
+            )
+        elif source is not None and (needs_new_head(model, source) if new_head is None else new_head):
+            model = with_new_head(model, source, on_skip=on_skip, progress=progress)
+            if progress:
+                print(
+                    f"Gave {model.name} a new head for the {count_outputs(model)} classes of {source.name}.",
+                    file=sys.stderr,
+                )
+
+        with seeded(seed, 3, device=place), torch.no_grad():
+            problem = pose_problem(
+                model.plain,
+                target,
+                source,
+                labels=labels,
+                descriptions=descriptions,
+                limit=limit,
+                device=place,
+                on_skip=on_skip,
+                progress=progress,
+            )
+        model = problem.model
+        if test is not None:
+            test = match_labels(test, model.classes, count_outputs(model))
+            run_on_labelled({"plain": model}, test.spread(_TEST_IMAGES_TRIED), on_skip=on_skip)
+        if wants_teacher and teacher == "auto" and (method == "teacher" or not _suits_adda_alone(problem)):
+            chosen_teacher = load_teacher(teacher, place)
+        if method == "teacher" and chosen_teacher is None:
+            raise UnshiftError("The method teacher needs one; name it with --teacher, or use --method self-training.")
+
+        student = training | {"epochs": epochs}
+        by_adda = method == "adda"
+        state = _state(
+            None if by_adda else outputs.resume, problem, chosen_teacher, student | {"method": method, "seed": seed}
+        )
+        adda_resume = outputs.resume if by_adda else outputs.resume_of("adda")
+        with seeded(seed, 3, device=place):
+            search = Search(
+                problem, chosen_teacher, Options(method, seed, adda_options, student, adda_resume, state, progress)
+            )
+            chosen, reason = search.run()
+        verdict = give_verdict(search, chosen, reason)
+        adapted = joined(chosen.network, model).to(placement(model)[0])
+        both = {"source only": model, "adapted": adapted}
+        tested = None if test is None else run_on_labelled(both, test, on_skip=on_skip, progress=progress)
+        result = AdaptResult(adapted, verdict, gather_findings(search, chosen, model, tested))
+    outputs.write(result)
+    return result
+
+
+def _method(method: str, has_adda_options: bool, digits: bool) -> str:
+    if method not in METHODS:
+        raise unknown_name("method", method, METHODS)
+    if has_adda_options and method not in ("auto", "adda"):
+        raise UnshiftError(f"ADDA's options do not apply to the method {method}; leave out one or the other.")
+    return "adda" if method == "auto" and (has_adda_options or digits) else method
+
+
+def _adda_arguments(options: dict[str, Any]) -> dict[str, Any]:
+    if unknown := options.keys() - set(_ADDA_OPTIONS):
+        raise unknown_name("option of ADDA", unknown.pop(), _ADDA_OPTIONS)
+    unrefined = {} if options.pop("refine", True) else {"refine_steps": 0}
+    return {"align": "features"} | options | unrefined
+
+
+def _check_model(model: Model | NewLeNet, method: str, has_source: bool, new_head: bool | None) -> None:
+    if not isinstance(model, Model | NewLeNet):
+        raise UnshiftError("adapt needs to know how to prepare images: pass unshift.load(module, size=, mean=, std=).")
+    if isinstance(model, Model):
+        require_one_class_an_image(model)
+        if method == "pooled-bn" and not batch_norms(model):
+            raise UnshiftError(f"{model.name} has no BatchNorm layer whose statistics could be pooled.")
+    if not has_source and isinstance(model, NewLeNet):
+        raise UnshiftError("Give the model to adapt with --model, or a labelled source to train a LeNet on.")
+    if not has_source and (method == "adda" or new_head):
+        needing = "A new head" if new_head else "ADDA"
+        raise UnshiftError(f"{needing} needs source images; give their folder before the target's (source= in Python).")
+
+
+def _device(device: str | torch.device, model: Model | NewLeNet) -> torch.device:
+    if device == "auto" and isinstance(model, Model) and (own := placement(model)[0]).type != "cpu":
+        return own
+    return resolve_device(str(device))
+
+
+def _suits_adda_alone(problem: Problem) -> bool:
+    """Digits with their source: the teacher has nothing to add that would be worth its download."""
+    nameless = problem.texts is None or bool(codes_among(problem.texts))
+    return problem.source is not None and problem.target.is_small and nameless and not problem.known
+
+
+def _state(path: PathLike | None, problem: Problem, teacher: Teacher | None, settings: dict[str, Any]) -> RunState:
+    """The student's. A file from another run is refused here, before the long work."""
+    if path is not None:
+        domains = [each for each in (problem.target, problem.source) if each]
+        source_labels = problem.source and problem.source.images.labels
+        settings = settings | {
+            "model": digest(problem.network.state_dict().values()),
+            "images": digest(torch.from_numpy(each.pixels) for each in domains),
+            "labels": [
+                sorted(problem.known.items()),
+                None if source_labels is None else digest([torch.tensor(source_labels)]),
+            ],
+            "classes": problem.texts,
+            "teacher": teacher and [encoder.fingerprint for encoder in teacher.encoders],
+        }
+    state = RunState(path, settings)
+    state.restore({})
+    return state

@@ -1,0 +1,73 @@
+"""Gathering what the report shows, while the images are still in memory."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from unshift.adaptation.candidates import Candidate, read
+from unshift.adaptation.result import Findings
+from unshift.adaptation.search import Search
+from unshift.adaptation.testing import Tested
+from unshift.data.pixels import to_bytes
+from unshift.models.model import Model
+from unshift.modules import placement
+from unshift.reporting import Thumbnail, thumbnail
+from unshift.reporting.environment import hardware, versions
+
+_THUMBNAILS = 48
+_FEATURES_SHOWN = 250
+
+
+def gather_findings(search: Search, chosen: Candidate, model: Model, tested: Tested | None) -> Findings:
+    problem, target, labelling = search.problem, search.target, search.labelling
+    reading = chosen.reading or read(chosen.network, target, progress=search.options.progress)
+    classes = model.classes or [str(index) for index in range(reading.logits.shape[1])]
+    before, after = search.plain.answers, chosen.network.task.decide(reading.logits)
+
+    features = []
+    if chosen.method == "adda" and problem.source and search.plain.reading:
+        of_source = read(problem.network, problem.source.spread(_FEATURES_SHOWN)).features
+        features = [
+            _few(each, _FEATURES_SHOWN) for each in (of_source, search.plain.reading.features, reading.features)
+        ]
+
+    facts: dict[str, Any] = {
+        "Model": model.title,
+        "Target": f"{target.images.name}, {len(problem.target):,} images, {len(problem.known):,} with labels",
+        "Source": f"{problem.source.images.name}, {len(problem.source):,} images" if problem.source else "none",
+        "Seed": search.options.seed,
+        "Hardware": hardware(placement(problem.network)[0]),
+        "Versions": ", ".join(map(" ".join, versions().items())),
+    }
+    candidates = [
+        {
+            "method": each.method,
+            "description": each.description,
+            "agreement": each.agreement(labelling) if labelling else None,
+            "judged_on": int((each.answers >= 0).sum()),
+            "chosen": each is chosen,
+        }
+        for each in search.candidates
+    ]
+    changed = _changed(search, before, after, classes)
+    return Findings(
+        target.images.name, facts, classes, candidates, before, after, changed, search.history, features, tested
+    )
+
+
+def _changed(search: Search, before: Tensor, after: Tensor, classes: list[str]) -> list[Thumbnail]:
+    """An even sample of the images whose answer changed, in the order of their new classes."""
+    rows, target = (before != after).nonzero().flatten(), search.target
+    return [
+        thumbnail(
+            to_bytes(target.pixels[row]),
+            f"{classes[before[row]]} → {classes[after[row]]}",
+            target.images.files[row] if target.images.files else "",
+        )
+        for row in _few(rows[after[rows].argsort(stable=True)], _THUMBNAILS).tolist()
+    ]
+
+
+def _few(rows: Tensor, most: int) -> Tensor:
+    return rows[torch.arange(most) * len(rows) // most] if len(rows) > most else rows

@@ -1,0 +1,76 @@
+"""What `adapt` returns."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import Tensor
+
+from unshift.adaptation.diagnosis import diagnose
+from unshift.adaptation.selection import Checkpoint
+from unshift.adaptation.testing import Tested
+from unshift.adaptation.verdict import Verdict
+from unshift.files import PathLike
+from unshift.models.model import Model
+from unshift.reporting import Thumbnail
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What the report shows below the verdict."""
+
+    target: str
+    facts: dict[str, Any]
+    classes: list[str]
+    candidates: list[dict[str, Any]]
+    before: Tensor  # each target image's class
+    after: Tensor
+    changed: list[Thumbnail]
+    history: list[Checkpoint]  # ADDA's, if it ran
+    features: list[Tensor]  # if ADDA was chosen: of the source, and of the target before and after
+    tested: Tested | None
+
+    @property
+    def problems(self) -> list[str]:
+        return diagnose(self.history) if self.history else []
+
+
+@dataclass(frozen=True)
+class AdaptResult:
+    """The adapted `.model`, the `.method` that made it, and the verdict, which is what `print` shows."""
+
+    model: Model = field(repr=False)
+    verdict: Verdict
+    findings: Findings = field(repr=False)
+
+    @property
+    def method(self) -> str:
+        return self.verdict.method
+
+    def __str__(self) -> str:
+        lines = self.verdict.lines()
+        if tested := self.findings.tested:
+            before, after = tested.accuracy().values()
+            lines.append(("Test accuracy", f"{before:.1%} before, {after:.1%} after."))
+        return "\n".join(f"{name}: {text}" for name, text in lines)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values, for JSON. `accuracy` is that on the test images, if there were any."""
+        findings = self.findings
+        return self.verdict.to_dict() | {
+            "images": len(findings.before),
+            "changed": int((findings.before != findings.after).sum()),
+            "candidates": findings.candidates,
+            "accuracy": findings.tested and findings.tested.accuracy(),
+            "warnings": findings.problems,
+            "history": findings.history,
+        }
+
+    def save(self, path: PathLike) -> None:
+        """Write the model as one file, which `unshift.load` and every command take."""
+        self.model.save(path)
+
+    def save_report(self, path: PathLike) -> None:
+        """Write one self-contained HTML page. It holds thumbnails of some of the images."""
+        from unshift.adaptation.report import write_report  # matplotlib is slow to import
+
+        write_report(path, self.verdict, self.findings)

@@ -1,0 +1,105 @@
+"""The graph that joins each target image to those most like it. Neighbours mostly share a class, whatever the mix."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn.functional import adaptive_avg_pool2d, normalize
+
+_THUMBNAIL = 14
+_NEIGHBOURS = 10
+_DUPLICATE, _DUPLICATE_LOOKS = 0.85, 0.5  # correlations
+_ROWS_AT_ONCE = 4096
+
+
+def directions(features: Tensor) -> Tensor:
+    """Centred unit vectors, so that a product of two is their correlation."""
+    return normalize(features - features.mean(0), dim=1)
+
+
+def shrunk(images: Tensor) -> Tensor:
+    return adaptive_avg_pool2d(images, (min(_THUMBNAIL, images.shape[2]), min(_THUMBNAIL, images.shape[3])))
+
+
+def thumbnails(images: Tensor) -> Tensor:
+    """What the images look like to no model at all, without their brightness and contrast."""
+    small = shrunk(images).flatten(1)
+    return directions(normalize(small - small.mean(1, keepdim=True), dim=1))
+
+
+def nearest(vectors: Tensor, count: int) -> Tensor:
+    """The indices of each vector's nearest others: `count` of them, or fewer in a small set."""
+    found = []
+    for start in range(0, len(vectors), _ROWS_AT_ONCE):
+        similarity = vectors[start : start + _ROWS_AT_ONCE] @ vectors.T
+        similarity.diagonal(start).fill_(-torch.inf)
+        found.append(similarity.topk(max(1, min(count, len(vectors) // 16))).indices)
+    return torch.cat(found)
+
+
+def class_shares(predictions: Tensor, classes: int) -> Tensor:
+    return torch.bincount(predictions.flatten(), minlength=classes) / predictions.numel()
+
+
+def agreement(predictions: Tensor, neighbours: Tensor, classes: int) -> float:
+    """Cohen's kappa between an image's class and its neighbours': 1 if they always agree, 0 if only by chance."""
+    return kappa(predictions[:, None], predictions[neighbours], classes)
+
+
+def kappa(one: Tensor, other: Tensor, classes: int) -> float:
+    observed = (one == other).float().mean()
+    chance = class_shares(one, classes) @ class_shares(other, classes)
+    return ((observed - chance) / (1 - chance).clamp_min(1e-6)).item()
+
+
+def propagate(probabilities: Tensor, neighbours: Tensor, *, trust: float = 0.8, passes: int = 10) -> Tensor:
+    """Label propagation (Zhou et al. 2004): each image takes the share `trust` of its opinion from its neighbours."""
+    own = torch.arange(len(neighbours), device=neighbours.device)
+    # A link that is not returned often crosses from one class to another.
+    weights = (neighbours[neighbours] == own[:, None, None]).any(2) + 0.1
+    weights = normalize(weights, p=1, dim=1)[..., None]
+    opinion = probabilities
+    for _ in range(passes):
+        opinion = torch.lerp(probabilities, (opinion[neighbours] * weights).sum(1), trust)
+    return opinion
+
+
+def join(embeddings: Sequence[Tensor]) -> Tensor:
+    """One unit vector an image, in which each encoder counts the same."""
+    return normalize(torch.cat([directions(each) for each in embeddings], 1), dim=1)
+
+
+def group_duplicates(vectors: Tensor, looks: Tensor | None) -> Tensor:
+    """A group number for each image. Near-duplicates, such as a video's frames, join the first of them.
+
+    A teacher may embed a whole class at one point, so the images' `thumbnails` must be alike too.
+    """
+    groups = torch.full((len(vectors),), -1)
+    for start in range(0, len(vectors), _ROWS_AT_ONCE):
+        rows = slice(start, start + _ROWS_AT_ONCE)
+        similar = vectors[rows] @ vectors.T >= _DUPLICATE
+        if looks is not None:
+            similar &= looks[rows] @ looks.T >= _DUPLICATE_LOOKS
+        for index, alike in enumerate(similar, start):
+            if groups[index] < 0:
+                groups[alike & (groups < 0)] = groups[index] = index
+    return groups.unique(return_inverse=True)[1]
+
+
+def group_means(values: Tensor, groups: Tensor) -> Tensor:
+    counts = torch.bincount(groups)
+    return values.new_zeros(len(counts), values.shape[1]).index_add_(0, groups, values) / counts[:, None]
+
+
+class Graph:
+    """Each image's nearest others."""
+
+    def __init__(self, vectors: Tensor) -> None:
+        self.neighbours = nearest(vectors, _NEIGHBOURS)
+
+    def coherence(self, scores: Tensor) -> float:
+        """How far neighbours get the same class from these (images, classes) scores, above chance."""
+        return agreement(scores.argmax(1), self.neighbours, scores.shape[1])
+
+    def spread(self, probabilities: Tensor, trust: float) -> Tensor:
+        return propagate(probabilities, self.neighbours, trust=trust, passes=20)

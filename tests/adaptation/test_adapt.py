@@ -1,0 +1,209 @@
+import json
+
+import pytest
+import torch
+from safetensors import safe_open
+from torch import nn
+
+import unshift
+from tests.adaptation.blobs import CLASSES, LABELS, PREPROCESSING, accuracy, build, model, pictures, trained
+from tests.adaptation.shapes import same_weights
+from unshift.adaptation import adapt, search
+from unshift.adaptation.distillation import DistillationStage
+from unshift.adaptation.head import refit_head
+from unshift.adaptation.network import Network
+from unshift.loading import load
+from unshift.teacher import ensemble
+
+QUICK = {"epochs": 3}
+FEW = {str(index): CLASSES[LABELS[index]] for index in range(12)}
+
+
+def test_a_model_is_adapted_without_source_or_labels(teacher, tmp_path):
+    before = model()
+    result = adapt(before, pictures(), teacher=teacher, **QUICK)
+    assert result.method != "plain"
+    assert accuracy(before) < 0.8
+    assert accuracy(result.model) > 0.95
+    assert same_weights(before.module, trained())
+
+    summary = json.loads(json.dumps(result.to_dict()))
+    for when, each in (("before", before), ("after", result.model)):
+        assert summary["expected_accuracy"][when]["low"] <= accuracy(each) <= summary["expected_accuracy"][when]["high"]
+    assert "From the class names" in str(result)
+    assert summary["teacher"] == ["tiny-siglip"]
+
+    result.save(tmp_path / "adapted.safetensors")
+    again = load(build(), weights=tmp_path / "adapted.safetensors")
+    assert again.classes == CLASSES
+    assert same_weights(again.module, result.model.module)
+
+
+@pytest.mark.parametrize(
+    ("module", "labels"),
+    [
+        (lambda: trained(nn.Identity), LABELS),
+        (lambda: nn.Sequential(trained(nn.Identity), nn.Softmax(1)), LABELS),
+        (lambda: trained(nn.Identity, outputs=1), LABELS % 2),
+        (lambda: nn.Sequential(trained(nn.Identity, outputs=1), nn.Sigmoid()), LABELS % 2),
+        (lambda: nn.Sequential(trained(nn.Identity), nn.Tanhshrink()), LABELS),
+    ],
+    ids=["no BatchNorm", "probabilities", "one logit", "one probability", "no linear head"],
+)
+def test_every_kind_of_output_is_adapted_and_keeps_its_form(module, labels, teacher):
+    before = model(module(), CLASSES[: int(labels.max()) + 1])
+    result = adapt(before, pictures(labels), teacher=teacher, method="teacher", epochs=10, learning_rate=1e-2)
+    assert accuracy(before, labels) < 0.8
+    assert accuracy(result.model, labels) > 0.9
+    assert (result.model.task, result.model.task.activated) == (before.task, before.task.activated)
+    assert result.model.module.state_dict().keys() == before.module.state_dict().keys()
+
+
+def test_a_transformer_with_a_fixed_size_is_trained(teacher):
+    from timm.models.vision_transformer import VisionTransformer
+
+    vit = VisionTransformer(img_size=96, patch_size=24, embed_dim=16, depth=1, num_heads=2, num_classes=4)
+    before = load(vit, classes=CLASSES, size=96, mean=0.5, std=0.25)
+    result = adapt(before, pictures(), teacher=teacher, method="teacher", target_labels=FEW, epochs=12)
+    assert accuracy(result.model) > accuracy(before) + 0.3
+
+
+@pytest.mark.parametrize(
+    ("classes", "labels", "shifted"),
+    [
+        (CLASSES, LABELS, False),
+        (CLASSES[::-1], LABELS, False),
+        (CLASSES, torch.full((120,), 2), False),
+        (["green", "red", "blue", "yellow"], LABELS, True),
+        (["c0", "c1", "c2", "c3"], LABELS, True),
+    ],
+    ids=["no shift", "wrong order", "one class", "two names swapped", "codes"],
+)
+def test_the_result_is_not_worse_than_the_plain_model(classes, labels, shifted, teacher):
+    before = model(classes=classes)
+    result = adapt(before, pictures(labels, shifted=shifted), teacher=teacher, **QUICK)
+    assert accuracy(result.model, LABELS, shifted) >= accuracy(before, LABELS, shifted) - 0.02
+    assert shifted or (result.method == "plain" and same_weights(result.model.module, before.module))
+
+
+def test_descriptions_stand_in_for_codes(teacher):
+    coded = model(classes=["c0", "c1", "c2", "c3"])
+    result = adapt(
+        coded, pictures(), teacher=teacher, descriptions=dict(zip(coded.classes, CLASSES, strict=True)), **QUICK
+    )
+    assert "From the class names" in str(result)
+    assert result.model.classes == coded.classes
+
+
+def test_a_class_that_the_folder_lacks_is_not_forgotten(teacher):
+    before, three = model(trained(nn.Identity)), LABELS[LABELS != 2]
+    result = adapt(before, pictures(three), teacher=teacher, method="teacher", **QUICK)
+    assert same_weights(result.model.module[:-1], before.module[:-1])
+    assert accuracy(result.model, three) > accuracy(before, three)
+    assert accuracy(result.model) >= accuracy(before)
+
+
+def test_a_refitted_head_learns_the_labels_and_keeps_a_class_without_any():
+    network = Network(nn.Identity(), nn.Linear(3, 3))
+    network.classifier.load_state_dict({"weight": 4 * torch.eye(3), "bias": torch.zeros(3)})
+    labels = torch.arange(300) % 3
+    features = torch.eye(3)[labels] + 0.1 * torch.randn(300, 3) + torch.tensor([1.2, 0, 0])
+    head = refit_head(network.requires_grad_(False), features[labels < 2], torch.eye(3)[labels[labels < 2]])
+    assert (network(features).argmax(1) == labels).float().mean() < 0.5
+    assert (head(features).argmax(1) == labels).float().mean() > 0.9
+
+
+def test_without_a_teacher_it_takes_labels_to_know_what_helps():
+    before = model()
+    alone = adapt(before, pictures(), teacher=None)
+    assert alone.method == "plain"
+    assert "a few labels would settle it" in str(alone)
+    assert accuracy(adapt(before, pictures(), teacher=None, target_labels=FEW, **QUICK).model) > 0.9
+
+
+def test_source_labels_replace_names_that_are_codes(teacher):
+    coded, source = model(classes=["c0", "c1", "c2", "c3"]), pictures(seed=0, shifted=False)
+    labels = [f"c{label}" for label in LABELS.tolist()]
+    result = adapt(coded, pictures(), source=source, source_labels=labels, teacher=teacher, **QUICK)
+    assert "From the source's classes" in str(result)
+    assert accuracy(result.model) > 0.95
+
+
+def test_names_that_do_not_fit_the_source_are_set_aside(teacher):
+    turned = CLASSES[1:] + CLASSES[:1]
+    source = {"source": pictures(seed=0, shifted=False), "source_labels": turned * 40}
+    result = adapt(model(classes=turned), pictures(shifted=False), teacher=teacher, **source)
+    assert "The class names do not fit the source's labels" in str(result)
+
+
+def test_offline_it_goes_on_without_the_default_teacher(monkeypatch):
+    monkeypatch.setattr(ensemble, "DEFAULT_TEACHER", ("nobody/nothing",))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    with pytest.warns(UserWarning, match="Going on without it"):
+        assert adapt(model(), pictures()[:16]).to_dict()["teacher"] == []
+
+
+def test_a_stopped_run_resumes_and_one_with_other_weights_is_refused(teacher, tmp_path, monkeypatch):
+    def run(module):
+        return adapt(model(module), pictures(), teacher=teacher, method="teacher", resume=tmp_path / "run", **QUICK)
+
+    trained_rounds, train = [], DistillationStage.train
+
+    def die_in_the_last_round(stage, steps, advance):
+        trained_rounds.append(steps)
+        if len(trained_rounds) == 8:
+            raise KeyboardInterrupt
+        return train(stage, steps, advance)
+
+    monkeypatch.setattr("unshift.training.state.SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr(search, "best_by_labels", lambda candidates, _: candidates[-1])
+    expected = run(trained())
+    monkeypatch.setattr(DistillationStage, "train", die_in_the_last_round)
+    with pytest.raises(KeyboardInterrupt):
+        run(trained())
+    with pytest.raises(ValueError, match="differs in model"):
+        run(build().eval())
+    resumed = run(trained())
+    assert len(trained_rounds) == 9
+    assert same_weights(resumed.model.module, expected.model.module)
+    assert resumed.to_dict() == expected.to_dict()
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_file_to_resume_from_holds_only_what_is_trained(tmp_path, monkeypatch):
+    monkeypatch.setattr("unshift.adaptation.schedule.is_large", lambda *_: True)
+    unshift.adda(model(), pictures()[:16], pictures()[:16], steps=1, refine_steps=1, resume=tmp_path / "run")
+    with safe_open(tmp_path / "run", "pt") as saved:
+        names = saved.keys()
+    assert "refinement.student/encoder.model.1.bias" in names
+    assert not [name for name in names if name.startswith("adversarial") or name.endswith("model.0.weight")]
+
+
+@pytest.mark.filterwarnings("ignore:The discriminator dominated")
+@pytest.mark.parametrize("outputs", [4, 1])
+def test_adda_takes_a_model_and_pictures(outputs):
+    labels = LABELS % max(2, outputs)
+    before = model(trained(outputs=outputs), classes=None)
+    result = unshift.adda(before, pictures(labels, 0, shifted=False), pictures(labels), steps=24, refine=False)
+    assert accuracy(result.model, labels) > accuracy(before, labels) + 0.15
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"target": pictures()[:7]}, "at least 8 target"),
+        ({"target_labels": {"0": "purple"}}, "'purple'.*not one of the model's 4 classes"),
+        ({"target_labels": {"absent.png": "red"}}, "absent.png"),
+        ({"teacher": "no such teacher"}, "Cannot load the teacher no such teacher"),
+        ({"descriptions": {"gren": "grass"}}, "did you mean 'green'"),
+        ({"method": "ada"}, "did you mean 'adda'"),
+        ({"method": "adda"}, "ADDA needs source images"),
+        ({"method": "teacher", "teacher": None}, "needs one"),
+        ({"model": trained()}, "pass unshift.load"),
+        ({"model": load(trained(), task="multilabel", **PREPROCESSING)}, "gives each image one class"),
+    ],
+)
+def test_bad_input_is_refused_before_the_work(arguments, message, monkeypatch):
+    monkeypatch.setattr(search.Search, "__post_init__", lambda _: pytest.fail("the work began"))
+    with pytest.raises(unshift.UnshiftError, match=message):
+        adapt(**{"model": model(), "target": pictures()[:16]} | arguments)
