@@ -1,7 +1,6 @@
 """From a built module to a Model that is known to run, with its preprocessing, class names and task settled."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from torch import Tensor, nn
@@ -56,11 +55,3 @@ def _fitting(names: Sequence[str], task: Task, count: int) -> Sequence[str] | No
     if task == "binary" and len(names) == 1:
         return [f"not {names[0]}", names[0]]
     return names if len(names) == count else None
-
-
-def load_classifier(name: Any, weights: Any = None, *, recorded: Any = None, **given: Any) -> Model:
-    from unshift.models.input_settings import Given, settle_preprocessing
-    from unshift.models.sources import build
-
-    built, notes = build(name, weights)
-    return assemble(built, settle_preprocessing(built, notes, recorded, Given(**given)), None, None)

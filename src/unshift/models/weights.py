@@ -115,7 +115,3 @@ def _part(whole: Weights, key: str) -> Weights:
     if not state:
         raise UnshiftError(f"{whole.path} has no weights under {key!r}.")
     return Weights(whole.path, state, whole.record, whole.notes)
-
-
-def save_classifier(classifier: Any, path: PathLike) -> None:
-    classifier.save(path)

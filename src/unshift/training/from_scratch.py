@@ -3,8 +3,6 @@
 import math
 from dataclasses import dataclass, replace
 from functools import partial
-from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
 import torch
@@ -162,8 +160,3 @@ def _load(
         std = tuple(round(max(float(plane.std()), 1) / 255, 4) for plane in planes)
         preprocessing = Preprocessing(size=(side, side), mean=mean, std=std, pixel_max=pixel_max)
     return preprocessing.normalise(pixels), kept, preprocessing
-
-
-def train_classifier(architecture: str, images: ImageSet, device: torch.device, **options: Any) -> Any:
-    trained = train(images, architecture, device=device, **options)
-    return SimpleNamespace(classifier=trained.model)
