@@ -12,7 +12,8 @@ from unshift.teacher.neighbours import group_means
 FEWEST_OF_A_CLASS = 4  # distinct images. A class with fewer counts as absent.
 
 _PENALTY = 0.005  # on the change of the weights, for features of unit length
-_STAND_INS = 16  # for each absent class
+_STAND_INS = 48  # for each absent class
+_REACH = 0.2  # how far they lie from the centre, as a share of how far real images do
 _MOST_STAND_INS = 4096
 
 
@@ -26,7 +27,7 @@ def refit_head(network: Network, features: Tensor, probabilities: Tensor) -> nn.
     scaled, before = (features - centre) / length, head(features)
     importance = class_weights(probabilities.argmax(1))
 
-    weight, bias = torch.zeros_like(head.weight).requires_grad_(), torch.zeros(len(head.weight), requires_grad=True)
+    weight, bias = torch.zeros(head.weight.shape, requires_grad=True), torch.zeros(len(head.weight), requires_grad=True)
     optimizer = torch.optim.LBFGS([weight, bias], max_iter=100, history_size=10, line_search_fn="strong_wolfe")
     # The old head may be sure and wrong, so its logits start softened to about the size of the new ones.
     kept = min(1, 2 / network.task.centred(network.task.logits(before)).std(0).mean().clamp_min(1e-6).item())
@@ -71,6 +72,6 @@ def _with_stand_ins(
     centres = group_means(features, present)
     within = (features - centres[present])[torch.randint(len(features), (len(wanted),))]
     rows = head.weight if len(head.weight) > 1 else torch.cat([-head.weight, head.weight])
-    reach = 0.5 * (features - centres.mean(0)).norm(dim=1).mean()
+    reach = _REACH * (features - centres.mean(0)).norm(dim=1).mean()
     made_up = centres.mean(0) + within + reach * normalize(rows - rows.mean(0), dim=1)[wanted]
     return torch.cat([features, made_up]), torch.cat([probabilities, one_hot(wanted, classes).float()])

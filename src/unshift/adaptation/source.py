@@ -156,5 +156,5 @@ def _logistic_regression(features: Tensor, labels: np.ndarray, one_logit: bool) 
     if len(weight) == 1 and not one_logit:  # scikit-learn gives two classes one logit
         weight, bias = torch.cat([-weight, weight]) / 2, torch.cat([-bias, bias]) / 2
     head = nn.Linear(features.shape[1], len(weight), device="meta")
-    head.load_state_dict({"weight": weight / length, "bias": bias - weight @ centre / length}, assign=True)
+    head.load_state_dict({"weight": weight.contiguous() / length, "bias": bias - weight @ centre / length}, assign=True)
     return head
