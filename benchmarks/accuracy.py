@@ -22,7 +22,7 @@ from unshift.data.datasets import open_corrupted, open_dataset
 from unshift.data.folder import open_folder
 from unshift.devices import resolve_device
 from unshift.evaluation.methods import PAPER
-from unshift.evaluation.selection import for_classifier, select, subsample
+from unshift.evaluation.selection import labelled_for, select, subsample
 
 RIVALS = {"bn-tuned": TunedBNAdapt, "control": FixedAffine}
 METHODS = ["default", "fast", "paper", "tuned", "bn-adapt", *RIVALS]
@@ -32,13 +32,13 @@ def open_subject(name, root, device, stored=True):
     """The model, its calibration images, and its test set: the stored corrupted sample, if there is one."""
     if name not in SMALL:
         model = unshift.load(name, device=device)
-        return model, open_folder(root / "photos/calibration"), for_classifier(open_folder(root / "photos/val"), model)
+        return model, open_folder(root / "photos/calibration"), labelled_for(open_folder(root / "photos/val"), model)
     folder, preprocessing = SMALL[name]
     weights = root / f"models/resnet20-{name}.safetensors"
     model = unshift.load("resnet20", weights=weights, device=device, **preprocessing)
     clean = open_dataset(name, root / folder, split="test")
     test = replace(open_corrupted(root / f"corrupted/{name}-c-sample.npz"), clean=clean)
-    return model, open_dataset(name, root / folder, split="train"), test if stored else for_classifier(clean, model)
+    return model, open_dataset(name, root / folder, split="train"), test if stored else labelled_for(clean, model)
 
 
 def build_methods(model, images, suite, arguments):

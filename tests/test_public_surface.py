@@ -30,6 +30,7 @@ SIGNATURES = {
     "evaluate": "(model, images, calibration=None, *, mean=None, std=None, methods=('plain', 'npc', 'bn-adapt', "
     "'tent'), corruptions='test', severities=None, suite=None, order='sorted', limit=None, sample=None, "
     "batch_size=None, seed=0, resume=None, progress=False)",
+    "adapt": "(model, target, *, source=None, target_labels=None, teacher='auto', method='auto', seed=0)",
     "load": "(source, *, weights=None, classes=None, size=None, mean=None, std=None, task=None, calibration=None)",
     "Model.preprocess": "(self, images)",
     "predict": "(model, images, *, top_k=1, probabilities=False, unsure_below=None, strength=None, force=False)",

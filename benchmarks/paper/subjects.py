@@ -14,7 +14,7 @@ from unshift.devices import resolve_device
 from unshift.evaluation.comparison import Protocol, compare
 from unshift.evaluation.methods import LAMBDA2, PAPER
 from unshift.evaluation.runner import Execution
-from unshift.evaluation.selection import for_classifier
+from unshift.evaluation.selection import labelled_for
 from unshift.loading import load
 from unshift.models.model import Model
 
@@ -103,7 +103,7 @@ def _subject(classifier, clean, data, arguments):
     classifier.module.to(resolve_device(arguments.device))
     batches = load_batches(clean.spread(arguments.calibration_images), classifier.preprocessing, 32)
     calibration = unshift.calibrate(classifier.module, (batch.inputs for batch in batches), quantiles=256)
-    return Subject(classifier, calibration, for_classifier(data, classifier), arguments.fast, arguments.sample)
+    return Subject(classifier, calibration, labelled_for(data, classifier), arguments.fast, arguments.sample)
 
 
 def _in_data(arguments, path) -> Path:

@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from unshift.adaptation import adda
+    from unshift.adaptation import adapt, adda
     from unshift.baselines import BNAdapt, Tent
     from unshift.corruptions import corrupt
     from unshift.data.datasets.generation import corrupt_folder
@@ -32,6 +32,7 @@ __all__ = [
     "PaperNPC",
     "Tent",
     "UnshiftError",
+    "adapt",
     "adda",
     "calibrate",
     "corrupt",
@@ -56,6 +57,7 @@ _HOMES = {
     "PaperNPC": "npc",
     "Tent": "baselines",
     "UnshiftError": "errors",
+    "adapt": "adaptation",
     "adda": "adaptation",
     "calibrate": "npc",
     "corrupt": "corruptions",

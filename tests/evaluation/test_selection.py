@@ -18,7 +18,7 @@ from unshift.evaluation import summary
 from unshift.evaluation.comparison import Protocol, compare
 from unshift.evaluation.metrics import ALEXNET_ERRORS
 from unshift.evaluation.runner import Execution
-from unshift.evaluation.selection import for_classifier, generate, subsample
+from unshift.evaluation.selection import generate, labelled_for, subsample
 from unshift.evaluation.streams import Streams
 from unshift.models.model import Model
 
@@ -52,7 +52,7 @@ def test_an_imagenet_c_file_reaches_the_model_unresized_under_its_wnids_index(tm
 
     recorder = Goldfish()
     classifier = Model("goldfish", recorder, IMAGENET)
-    data = for_classifier(open_corrupted(tmp_path), classifier)
+    data = labelled_for(open_corrupted(tmp_path), classifier)
     result = compare(classifier, data, None, Protocol(methods=[]), Execution())
     assert np.array_equal((seen[-1][0] * 255).round().permute(1, 2, 0), Image.open(file))
     assert result.corrupted["plain"].top1 == 100

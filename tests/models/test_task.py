@@ -22,7 +22,7 @@ from unshift.models.model import task_of
         (4, lambda logits: logits.exp() / logits.exp().sum(1, keepdim=True), None, "multiclass"),
         (2, nn.Identity(), "binary", "multiclass"),
         (1, nn.Identity(), None, "binary"),
-        (1, torch.squeeze, None, "binary"),
+        (1, torch.squeeze, "binary", "binary"),
         (1, nn.Sigmoid(), None, "binary"),
         (1, lambda logits: {"score": torch.sigmoid(logits)[:, 0]}, None, "binary"),
         (1, lambda logits: (logits.sigmoid() + logits.sigmoid()) / 2, None, "binary"),
@@ -39,6 +39,12 @@ def test_every_ending_gives_the_models_own_probabilities(outputs, ending, given,
         expected = torch.cat([1 - expected, expected], 1)
     assert (model.task, count_outputs(model)) == (task, expected.shape[1])
     torch.testing.assert_close(model.task.probabilities(model.logits(images)), expected)
+
+
+def test_one_squeezed_number_is_a_regressors_unless_classes_are_named():
+    with pytest.raises(UnshiftError, match=r"regressor.*takes classifiers.*--task binary"):
+        load(Ending(1, torch.squeeze), **GIVEN)
+    assert load(Ending(1, torch.squeeze), classes=["good", "faulty"], **GIVEN).task == "binary"
 
 
 @pytest.mark.parametrize("ending", [nn.Identity(), lambda logits: logits * logits.sigmoid()])

@@ -18,7 +18,7 @@ from unshift.evaluation.comparison import Protocol, compare
 from unshift.evaluation.methods import DEFAULT_METHODS, Methods
 from unshift.evaluation.result import Evaluation
 from unshift.evaluation.runner import Execution
-from unshift.evaluation.selection import Corruptions, for_classifier, generate
+from unshift.evaluation.selection import Corruptions, generate, labelled_for
 from unshift.evaluation.tensors import LabelledImages, model_for, spooled
 from unshift.files import PathLike
 from unshift.models.model import Model
@@ -119,7 +119,7 @@ def evaluate(
     if mean is not None or std is not None:
         raise UnshiftError("Image files are prepared as the Model says; give the mean and std to unshift.load.")
     source = _open(images, labels, model.task == "multilabel", download)
-    data = for_classifier(source, model.plain, suite=suite, seed=seed)
+    data = labelled_for(source, model.plain, suite=suite, seed=seed)
     folder = None if labels is None else open_images(cast("ImageSources", images))
 
     # A folder's owner asks about those images first, and should not wait 76 times as long for the answer.

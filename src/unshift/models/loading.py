@@ -15,7 +15,9 @@ from unshift.models.task_detection import probe_task
 
 def assemble(built: Built, preprocessing: Preprocessing, classes: Sequence[str] | None, task: str | None) -> Model:
     """`classes` and `task` are the user's, and come before those of `built`."""
-    detected, count = _probe(built.name, built.module, preprocessing, task or built.task)
+    detected, count = _probe(
+        built.name, built.module, preprocessing, task or built.task, named=bool(classes or any(built.classes))
+    )
     if classes is None:
         classes = next(filter(None, (_fitting(names, detected, count) for names in built.classes)), None)
     elif len(classes) != count:
@@ -36,10 +38,12 @@ def noise_images(preprocessing: Preprocessing) -> Tensor:
     return preprocessing.normalise(np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8))
 
 
-def _probe(name: str, module: nn.Module, preprocessing: Preprocessing, task: str | None) -> tuple[Task, int]:
+def _probe(
+    name: str, module: nn.Module, preprocessing: Preprocessing, task: str | None, named: bool = False
+) -> tuple[Task, int]:
     shape = (preprocessing.channels, *preprocessing.size)
     try:
-        return probe_task(module, noise_images(preprocessing), task)
+        return probe_task(module, noise_images(preprocessing), task, named=named)
     except UnshiftError:
         raise
     except Exception as error:  # the user's own model

@@ -17,10 +17,11 @@ _STATED = {"multi_label_classification": "multilabel", "regression": "regression
 
 
 @torch.no_grad()
-def probe_task(module: nn.Module, images: Tensor, kind: str | None = None) -> tuple[Task, int]:
+def probe_task(module: nn.Module, images: Tensor, kind: str | None = None, *, named: bool = False) -> tuple[Task, int]:
     """The task of a module in eval mode, and the number of its classes, from one pass over two of the images.
 
     Logits for several labels look like any others, so only `kind` or a config can say "multilabel".
+    One squeezed number is a logit only if `kind` says so, or the classes are `named`.
     """
     kind = kind or _STATED.get(str(getattr(getattr(module, "config", None), "problem_type", None)))
     if kind in ("regression", "detection", "segmentation"):
@@ -40,6 +41,11 @@ def probe_task(module: nn.Module, images: Tensor, kind: str | None = None) -> tu
     rounding = 4 * torch.finfo(scores.dtype).eps + 1e-4
     if in_range and outputs > 1 and activation is None and ((rows.sum(1) - 1).abs() < rounding).all():
         activation = "softmax"  # written out by hand
+    if scores.ndim == 1 and activation is None and kind is None and not named:
+        raise UnshiftError(
+            "The model returns one bare number an image, as a regressor does, and unshift takes classifiers; "
+            "if it is a logit, say so with --task binary (task= in unshift.load)."
+        )
     if outputs == 1:
         return Task("binary", activated=activation is not None), 2
     if kind == "binary" and outputs > 2:

@@ -31,7 +31,7 @@ def with_default_strengths(model: nn.Module, calibration: Calibration, clean: li
 def _borne_strength(model: nn.Module, calibration: Calibration, clean: list[Tensor]) -> float:
     try:
         task = task_of(model, clean[0])
-    except UnshiftError:  # a detector or a segmenter, whose scores are compared as they come
+    except UnshiftError:  # a regressor, a detector or a segmenter, whose scores are compared as they come
         task = Task()
     plain = logits_for(shadow(module_of(model)), task, clean)
     budget = _DRIFT_BUDGET_IF_SURE if task.confidence(plain).mean() >= _SURE else _DRIFT_BUDGET
@@ -39,10 +39,9 @@ def _borne_strength(model: nn.Module, calibration: Calibration, clean: list[Tens
     for _ in range(_TRIES):
         corrected = logits_for(NPC(model, _with_strength(calibration, strength)), task, clean)
         # One logit has no direction, so a binary model's are taken together.
-        pair = (
-            task.centred(logits).reshape(1 if task == "binary" else len(plain), -1) for logits in (corrected, plain)
-        )
-        drift = (1 - cosine_similarity(*pair)).mean().nan_to_num(1).item()
+        rows = 1 if task == "binary" else len(plain)
+        after, before = (task.centred(logits).reshape(rows, -1) for logits in (corrected, plain))
+        drift = (1 - cosine_similarity(after, before)).mean().nan_to_num(1).item()
         if drift <= budget:
             break
         strength *= 0.97 * (budget / drift) ** 0.5  # a small drift goes with the strength's square

@@ -1,11 +1,13 @@
 """The check of a folder before its correction is trusted."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import one_hot
 
 from unshift.data.imageset import ImageSet
 from unshift.data.loading import Batch, load_batches
@@ -19,6 +21,9 @@ from unshift.npc.outputs import logits_for
 
 SAMPLE_SIZE = 96
 SHARES = (1.0, 0.5, 0.25, 0.0)
+_TOLERANCE = 0.06  # of the largest possible entropy
+_CERTAINTY_WEIGHT = 0.5  # even a correction that helps shrinks the logits a little
+_COMMON = 0.5  # of the commonest class's share
 _BATCH_SIZE = 16  # not the run's own, whose rounding could tip a close choice
 
 
@@ -72,9 +77,27 @@ class Safeguard:
 
 
 def evidence_against(task: Task, plain: Tensor, corrected: Tensor) -> str | None:
-    before, after = (torch.special.entr(task.distributions(each).mean(0)).sum() for each in (plain, corrected))
-    return "crowds the answers into fewer classes" if after < 0.8 * before else None
+    """What speaks against the corrected logits, as the end of a sentence.
+
+    A shift crowds a model's answers into a few classes and makes them less certain, and a correction that works undoes
+    both. One that fails pulls every image toward the same average, which does the opposite.
+    """
+    usable = plain.isfinite().all(1)
+    if not corrected[usable].isfinite().all():
+        return "gives NaN or infinity"
+    if not usable.any():
+        return None
+    before, after = task.distributions(plain[usable]), task.distributions(corrected[usable])
+    mix_before, mix_after = (one_hot(each.argmax(2), each.shape[2]).float().mean(0) for each in (before, after))
+    unit = math.log(max(2, min(before.shape[2], len(before))))
+    spread = (_entropy(mix_after) - _entropy(mix_before)) / unit
+    certainty = (_entropy(before) - _entropy(after)) / unit
+    if spread + _CERTAINTY_WEIGHT * certainty >= -_TOLERANCE or (was_common and certainty > 0):
+        return None
+    changed = (before.argmax(2) != after.argmax(2)).any(1).sum()
+    effect = "crowds them into fewer classes" if spread < _CERTAINTY_WEIGHT * certainty else "makes them less certain"
+    return f"changes {changed} of a sample's {len(before)} answers, and {effect}"
 
 
-def choose_correction(model: Model, calibration: Calibration, sample: Iterable[Tensor]) -> Choice:
-    return Safeguard(model, calibration).choose(list(sample))[0]
+def _entropy(distributions: Tensor) -> float:
+    return torch.special.entr(distributions).sum(-1).mean().item()

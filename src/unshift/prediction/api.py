@@ -1,7 +1,7 @@
 """`unshift.predict` and `unshift.write_predictions`"""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
@@ -194,7 +194,7 @@ def _rows(
 
 
 @contextmanager
-def _journal(path: Path | None, model: Model, settings: dict[str, object]) -> Iterator[Journal | None]:
+def _journal(path: Path | None, model: Model, settings: Mapping[str, object]) -> Iterator[Journal | None]:
     """A run that is stopped keeps its journal. One that ends, or is refused, has no more use for it."""
     if path is None:
         yield None
@@ -206,7 +206,7 @@ def _journal(path: Path | None, model: Model, settings: dict[str, object]) -> It
         "preprocessing": model.preprocessing.model_dump(mode="json"),
         "task": model.task,
     }
-    journal, keep = Journal(path, identity | settings), True
+    journal, keep = Journal(path, {**identity, **settings}), True
     try:
         yield journal
         keep = False

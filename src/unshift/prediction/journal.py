@@ -17,7 +17,7 @@ class Journal:
 
     def __init__(self, path: Path, settings: Mapping[str, Any]) -> None:
         self.path, self._places = path, dict[str, int]()
-        header = json.loads(json.dumps(_FORMAT | settings))
+        header = json.loads(json.dumps({**_FORMAT, **settings}))
         check_writable(path, _KIND)
         if not path.exists() or not path.stat().st_size:
             with atomic_output(path, _KIND) as partial:
@@ -55,7 +55,7 @@ class Journal:
             found = _parsed(file.readline(), "format")
         if found is None:
             raise UnshiftError(f"{self.path} is damaged; delete it to start the run again.")
-        if changed := [key for key in found | wanted if found.get(key) != wanted.get(key)]:
+        if changed := [key for key in {**found, **wanted} if found.get(key) != wanted.get(key)]:
             raise UnshiftError(
                 f"{self.path} holds an unfinished run that differs in {', '.join(changed)}: "
                 "repeat that run's settings, or delete the file to start again."

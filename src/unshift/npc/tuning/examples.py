@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from unshift.data.loading import map_ahead
-from unshift.data.preprocessing import Pixels, Preprocessing
+from unshift.data.pixels import Bytes, to_bytes
+from unshift.data.preprocessing import Preprocessing
 from unshift.data.reservoir import Reservoir
 from unshift.errors import UnshiftError
 from unshift.npc.calibrating import require_model_input
@@ -23,7 +24,7 @@ _MOST_CLIPPED = 0.01  # bicubic resizing leaves a few pixels outside the range
 
 @dataclass(frozen=True)
 class Examples:
-    pixels: Pixels  # (images, height, width, channels)
+    pixels: Bytes  # (images, height, width, channels)
     preprocessing: Preprocessing
     shifts: list[Shift]
     device: torch.device
@@ -63,12 +64,12 @@ class Examples:
         threaded = self.device.type != "cpu" and not any(shift.is_own for shift in self.shifts)
         return map_ahead(draw, range(steps), workers=None if threaded else 0)
 
-    def _shift(self, image: Pixels, rng: np.random.Generator) -> Pixels:
+    def _shift(self, image: Bytes, rng: np.random.Generator) -> Bytes:
         for _ in range(1 + (rng.random() < _SECOND_SHIFT)):
             image = self.shifts[rng.integers(len(self.shifts))].apply(image, rng)
         return image
 
-    def _inputs(self, pixels: Pixels) -> Tensor:
+    def _inputs(self, pixels: Bytes) -> Tensor:
         return self.preprocessing.normalise(pixels, self.device)
 
 
@@ -76,10 +77,10 @@ def is_small(size: Sequence[int]) -> bool:
     return min(size) <= _SMALL_SIDE
 
 
-def read_pixels(batches: Iterable[Tensor], preprocessing: Preprocessing, seed: int) -> list[Pixels]:
+def read_pixels(batches: Iterable[Tensor], preprocessing: Preprocessing, seed: int) -> list[Bytes]:
     """A uniform sample of at most MOST_IMAGES of the images, as u8 pixels, in random order."""
     rng = np.random.default_rng(seed)
-    sample, clipped = Reservoir[Pixels](rng), 0.0
+    sample, clipped = Reservoir[Bytes](rng), 0.0
     for batch in batches:
         require_model_input(batch)
         if batch.shape[1] != preprocessing.channels:
@@ -95,7 +96,7 @@ def read_pixels(batches: Iterable[Tensor], preprocessing: Preprocessing, seed: i
             )
         clipped += ((pixels - 0.5).abs() > 0.55).float().mean((1, 2, 3)).sum().item()
         for image in (pixels.clamp(0, 1) * 255).round().byte().permute(0, 2, 3, 1).numpy():
-            sample.offer(preprocessing.fit(image.copy()), MOST_IMAGES)
+            sample.offer(to_bytes(preprocessing.fit(image.copy())), MOST_IMAGES)
     if (share := clipped / max(sample.seen, 1)) > _MOST_CLIPPED:
         raise UnshiftError(
             f"With the calibration's mean and std, {share:.0%} of the pixels lie outside 0..1; "

@@ -13,7 +13,7 @@ from unshift.corruptions import SUITES, corrupt, suite_for
 from unshift.corruptions.camera import CAMERA_SHIFTS
 from unshift.corruptions.digital import jpeg_compression
 from unshift.corruptions.pictures import to_picture, to_pixels
-from unshift.data.preprocessing import Pixels
+from unshift.data.pixels import Bytes
 from unshift.errors import UnshiftError, first_line, unknown_name
 
 OwnShift = Callable[[Tensor], Tensor]  # one image of (1, channels, height, width), with pixels in 0..1
@@ -25,7 +25,7 @@ _KNOWN = list(dict.fromkeys([*SUITES["imagenet"].names, *SUITES["mnist"].names, 
 
 class Shift(NamedTuple):
     name: str
-    apply: Callable[[Pixels, Generator], Pixels]
+    apply: Callable[[Bytes, Generator], Bytes]
     is_own: bool = False
 
 
@@ -55,14 +55,14 @@ def resolve(shifts: Shifts, height: int, width: int, channels: int) -> list[Shif
     return resolved
 
 
-def _apply_named(name: str, suite: str, image: Pixels, rng: Generator) -> Pixels:
+def _apply_named(name: str, suite: str, image: Bytes, rng: Generator) -> Bytes:
     shifted = _shift_by_name(name, suite, image, rng)
     if suite == "imagenet" and rng.random() < _JPEG_SHARE:
         return to_pixels(jpeg_compression(to_picture(shifted), rng, quality=int(rng.integers(*_JPEG_QUALITIES))))
     return shifted
 
 
-def _shift_by_name(name: str, suite: str, image: Pixels, rng: Generator) -> Pixels:
+def _shift_by_name(name: str, suite: str, image: Bytes, rng: Generator) -> Bytes:
     if name in CAMERA_SHIFTS:
         return _to_pixels(CAMERA_SHIFTS[name](image.astype(np.float32) / 255, rng.uniform(0.2, 1), rng))
     homes = [home for home in SUITES.values() if name in home.names]
@@ -72,7 +72,7 @@ def _shift_by_name(name: str, suite: str, image: Pixels, rng: Generator) -> Pixe
     return corrupt(image, name, home.severities[rng.integers(len(home.severities))], suite=home.name, rng=rng)
 
 
-def _apply_own(shift: OwnShift, name: str, image: Pixels, rng: Generator) -> Pixels:
+def _apply_own(shift: OwnShift, name: str, image: Bytes, rng: Generator) -> Bytes:
     given = torch.tensor(image).permute(2, 0, 1)[None].contiguous() / 255
     shape = given.shape
     with torch.random.fork_rng(devices=[]), torch.no_grad():
@@ -90,5 +90,5 @@ def _apply_own(shift: OwnShift, name: str, image: Pixels, rng: Generator) -> Pix
     return _to_pixels(shifted[0].float().permute(1, 2, 0).numpy())
 
 
-def _to_pixels(floats: np.ndarray) -> Pixels:
+def _to_pixels(floats: np.ndarray) -> Bytes:
     return (floats.clip(0, 1) * 255).round().astype(np.uint8)

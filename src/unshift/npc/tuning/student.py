@@ -33,6 +33,8 @@ _USEFULNESS_MEMORY = 0.98
 class Student(CorrectedModel):
     """`calibration` must have its bands. A channel's strengths are those that its site shares, plus its own."""
 
+    task: Task
+
     def __init__(self, model: nn.Module, task: Task, calibration: Calibration, seed: int) -> None:
         super().__init__(model, calibration, calibration.sites)
         self.task, self.calibration, bands = task, calibration, calibration.bands
