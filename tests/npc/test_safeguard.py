@@ -26,7 +26,7 @@ def logits(counts, margin=4.0):
     [
         (logits([24, 24, 24, 24]), logits([25, 23, 24, 24]), None),
         (logits([80, 6, 5, 5], 6), logits([24, 24, 24, 24], 3), None),  # a shift's collapse is undone
-        (logits([50, 20, 16, 10], 2), logits([94, 1, 1, 0], 5), None),  # a folder of one class is recovered
+        (logits([80, 16]), logits([96, 0], 6), "fewer classes"),  # the rare class is lost, with confidence
         (logits([2, 37, 0, 57]), logits([88, 0, 0, 8], 5), "fewer classes"),  # sure of a class that was rare
         (logits([57, 37, 0, 2]), logits([96, 0, 0, 0], 3), "fewer classes"),
         (logits([24, 24, 24, 24]), logits([24, 24, 24, 24], 1), "less certain"),

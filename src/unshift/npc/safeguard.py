@@ -23,7 +23,6 @@ SAMPLE_SIZE = 96
 SHARES = (1.0, 0.5, 0.25, 0.0)
 _TOLERANCE = 0.06  # of the largest possible entropy
 _CERTAINTY_WEIGHT = 0.5  # even a correction that helps shrinks the logits a little
-_COMMON = 0.5  # of the commonest class's share
 _BATCH_SIZE = 16  # not the run's own, whose rounding could tip a close choice
 
 
@@ -80,7 +79,8 @@ def evidence_against(task: Task, plain: Tensor, corrected: Tensor) -> str | None
     """What speaks against the corrected logits, as the end of a sentence.
 
     A shift crowds a model's answers into a few classes and makes them less certain, and a correction that works undoes
-    both. One that fails pulls every image toward the same average, which does the opposite.
+    both. One that fails pulls every image toward the same average, which does the opposite. Recovering a folder
+    of one class looks the same as a collapse into that class, so it is objected to as well.
     """
     usable = plain.isfinite().all(1)
     if not corrected[usable].isfinite().all():
@@ -92,7 +92,7 @@ def evidence_against(task: Task, plain: Tensor, corrected: Tensor) -> str | None
     unit = math.log(max(2, min(before.shape[2], len(before))))
     spread = (_entropy(mix_after) - _entropy(mix_before)) / unit
     certainty = (_entropy(before) - _entropy(after)) / unit
-    if spread + _CERTAINTY_WEIGHT * certainty >= -_TOLERANCE or (was_common and certainty > 0):
+    if spread + _CERTAINTY_WEIGHT * certainty >= -_TOLERANCE:
         return None
     changed = (before.argmax(2) != after.argmax(2)).any(1).sum()
     effect = "crowds them into fewer classes" if spread < _CERTAINTY_WEIGHT * certainty else "makes them less certain"
