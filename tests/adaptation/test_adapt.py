@@ -136,6 +136,10 @@ def test_names_that_do_not_fit_the_source_are_set_aside(teacher):
     assert "The class names do not fit the source's labels" in str(result)
 
 
+def test_copies_of_one_picture_leave_the_model_as_it_is(teacher):
+    assert adapt(model(), pictures()[:1] * 40, teacher=teacher).method == "plain"
+
+
 def test_offline_it_goes_on_without_the_default_teacher(monkeypatch):
     monkeypatch.setattr(ensemble, "DEFAULT_TEACHER", ("nobody/nothing",))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)

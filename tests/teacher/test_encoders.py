@@ -8,7 +8,7 @@ from tests.adaptation.blobs import CLASSES, LABELS, pictures
 from unshift.data.sources import open_images
 from unshift.teacher import DEFAULT_TEACHER, cache, load_teacher
 from unshift.teacher.encoder import Encoder
-from unshift.teacher.names import codes_among, describe_classes
+from unshift.teacher.names import describe_classes, meaningless
 
 CPU = torch.device("cpu")
 
@@ -65,6 +65,8 @@ def test_any_image_model_can_teach_without_names(save, width, tmp_path):
 
 
 def test_names_become_words_and_codes_are_known():
-    texts = describe_classes(["Apple_rust", "goldenRetriever", "tench, Tinca tinca", "猫", "c07", "LABEL_3", "class 2"])
+    texts = describe_classes(
+        ["Apple_rust", "goldenRetriever", "tench, Tinca tinca", "猫", "c07", "LABEL_3", "class 2", "Other"]
+    )
     assert texts[:4] == ["apple rust", "golden retriever", "tench", "猫"]
-    assert codes_among(texts) == ["c07", "label 3", "class 2"]
+    assert meaningless(texts) == [False] * 4 + [True] * 4

@@ -47,6 +47,13 @@ def test_a_teacher_that_sees_something_else_does_not_overrule_the_model():
     assert not labelling.beats_model
 
 
+def test_a_class_without_a_telling_name_is_left_to_the_model():
+    names = logits(signal=4).index_fill(1, torch.tensor(4), -torch.inf)
+    labelling = label_images(clusters(), [logits(signal=2)], {"names": names})
+    assert labelling.used
+    assert (labelling.labels[TRUTH == 4] == 4).float().mean() > 0.9
+
+
 def test_absent_classes_are_not_invented():
     truth = TRUTH % 2
     assert accuracy(label_images(clusters(truth), [logits(truth, signal=2)]), truth) > 0.97

@@ -19,6 +19,7 @@ from unshift.adaptation.student import batch_norms
 from unshift.adaptation.testing import run_on_labelled
 from unshift.adaptation.verdict import give_verdict
 from unshift.data.folder import require_labels
+from unshift.data.imageset import ImageSet
 from unshift.data.labels import match_labels
 from unshift.data.loading import OnSkip
 from unshift.data.sources import ImageSources, Labels, open_images, read_labels
@@ -29,7 +30,7 @@ from unshift.models.loading import count_outputs
 from unshift.models.model import Model
 from unshift.modules import placement
 from unshift.teacher import Teacher, TeacherSpec, load_teacher
-from unshift.teacher.names import codes_among
+from unshift.teacher.names import mostly_codes
 from unshift.training import RunState, digest, seeded
 
 _ADDA_OPTIONS = ("refine", "align", "steps", "refine_steps")
@@ -98,15 +99,14 @@ def adapt(
     """
     adda_options, on_skip = dict(adda_options or {}), on_skip or warn_of_skip
     # A LeNet is for digits, where ADDA needs no teacher.
-    method = _method(method, bool(adda_options), digits=isinstance(model, NewLeNet) and target_labels is None)
+    digits = isinstance(model, NewLeNet) and target_labels is None and teacher in ("auto", None)
+    method = _method(method, bool(adda_options), digits)
     training: dict[str, Any] = {"batch_size": batch_size, "learning_rate": learning_rate}
     adda_options = _adda_arguments(adda_options) | training
     check_options(**adda_options, epochs=epochs)
     _check_model(model, method, has_source=source is not None, new_head=new_head)
     if source is None and source_labels is not None:
-        raise UnshiftError(
-            "Labels for the source were given without its images; for the target's, use --target-labels."
-        )
+        raise UnshiftError("source_labels needs a source; for the target's images, pass target_labels.")
     outputs = Outputs.checked(output, report, resume)
 
     target = open_images(target, split="train").unlabelled()
@@ -124,20 +124,9 @@ def adapt(
         print(f"Resuming from {outputs.unfinished[0]}.", file=sys.stderr)
 
     with torch.inference_mode(False), torch.enable_grad(), torch.autocast(place.type, enabled=False):
-        if isinstance(model, NewLeNet):
-            assert source is not None
-            saved = outputs.resume_of("source")
-            model = model.train(
-                require_labels(source), place, seed=seed, resume=saved, on_skip=on_skip, progress=progress
-            )
-        elif source is not None and (needs_new_head(model, source) if new_head is None else new_head):
-            model = with_new_head(model, source, on_skip=on_skip, progress=progress)
-            if progress:
-                print(
-                    f"Gave {model.name} a new head for the {count_outputs(model)} classes of {source.name}.",
-                    file=sys.stderr,
-                )
-
+        if source is not None:
+            model = _fitted_to(source, model, new_head, place, seed, outputs, on_skip, progress)
+        assert isinstance(model, Model)
         with seeded(seed, 3, device=place), torch.no_grad():
             problem = pose_problem(
                 model.plain,
@@ -160,17 +149,15 @@ def adapt(
             raise UnshiftError("The method teacher needs one; name it with --teacher, or use --method self-training.")
 
         student = training | {"epochs": epochs}
-        by_adda = method == "adda"
-        state = _state(
-            None if by_adda else outputs.resume, problem, chosen_teacher, student | {"method": method, "seed": seed}
-        )
-        adda_resume = outputs.resume if by_adda else outputs.resume_of("adda")
+        settings = student | {"method": method, "seed": seed}
+        state = _state(None if method == "adda" else outputs.resume, problem, chosen_teacher, settings)
+        adda_resume = outputs.resume if method == "adda" else outputs.resume_of("adda")
+        options = Options(method, seed, adda_options, student, adda_resume, state, progress)
         with seeded(seed, 3, device=place):
-            search = Search(
-                problem, chosen_teacher, Options(method, seed, adda_options, student, adda_resume, state, progress)
-            )
+            search = Search(problem, chosen_teacher, options)
             chosen, reason = search.run()
-        verdict = give_verdict(search, chosen, reason)
+
+        verdict = give_verdict(search, chosen, reason, tested=test is not None)
         adapted = joined(chosen.network, model).to(placement(model)[0])
         both = {"source only": model, "adapted": adapted}
         tested = None if test is None else run_on_labelled(both, test, on_skip=on_skip, progress=progress)
@@ -208,6 +195,29 @@ def _check_model(model: Model | NewLeNet, method: str, has_source: bool, new_hea
         raise UnshiftError(f"{needing} needs source images; give their folder before the target's (source= in Python).")
 
 
+def _fitted_to(
+    source: ImageSet,
+    model: Model | NewLeNet,
+    new_head: bool | None,
+    device: torch.device,
+    seed: int,
+    outputs: Outputs,
+    on_skip: OnSkip,
+    progress: bool,
+) -> Model:
+    if isinstance(model, NewLeNet):
+        saved = outputs.resume_of("source")
+        return model.train(require_labels(source), device, seed=seed, resume=saved, on_skip=on_skip, progress=progress)
+    if not (needs_new_head(model, source) if new_head is None else new_head):
+        return model
+    headed = with_new_head(model, source, on_skip=on_skip, progress=progress)
+    if progress:
+        print(
+            f"Gave {model.name} a new head for the {count_outputs(headed)} classes of {source.name}.", file=sys.stderr
+        )
+    return headed
+
+
 def _device(device: str | torch.device, model: Model | NewLeNet) -> torch.device:
     if device == "auto" and isinstance(model, Model) and (own := placement(model)[0]).type != "cpu":
         return own
@@ -216,7 +226,7 @@ def _device(device: str | torch.device, model: Model | NewLeNet) -> torch.device
 
 def _suits_adda_alone(problem: Problem) -> bool:
     """Digits with their source: the teacher has nothing to add that would be worth its download."""
-    nameless = problem.texts is None or bool(codes_among(problem.texts))
+    nameless = problem.texts is None or mostly_codes(problem.texts)
     return problem.source is not None and problem.target.is_small and nameless and not problem.known
 
 

@@ -165,7 +165,10 @@ def run_adda(
 
 def _train(stages: Sequence[Stage], selection: Selection, state: RunState, seed: int, progress: bool) -> None:
     def parts(*stages: Stage) -> dict[str, Part]:
-        chosen = {"best": Changing(selection.best, stages[0].changing), "predictions": selection.predictions}
+        chosen: dict[str, Part] = {
+            "best": Changing(selection.best, stages[0].changing),
+            "predictions": selection.predictions,
+        }
         return chosen | {f"{stage.name}.{name}": part for stage in stages for name, part in stage.parts.items()}
 
     if notes := state.restore(parts(*stages)):

@@ -70,7 +70,7 @@ class Search:
     def run(self) -> tuple[Candidate, str]:
         problem, method = self.problem, self.options.method
         if by_name := {"plain": lambda: self.plain, "pooled-bn": self._pooled, "adda": self._adda}.get(method):
-            return by_name(), "This method was asked for by name."
+            return by_name(), "This method was fixed in advance, so it was not compared with the others."
 
         otherwise = self.plain, "No labels could be found that are known to be better than the model's own answers."
         if method == "auto" and problem.source and self._adda_may_help():
@@ -127,7 +127,8 @@ class Search:
         """It does on digits, and on a pretrained model whose features still sort the target. Else it can harm."""
         if self.target.is_small:
             return True
-        features, logits = self.plain.reading or ()
+        assert self.plain.reading is not None
+        features, logits = self.plain.reading
         return (
             self.teacher is None
             and is_large(self.problem.network.encoder, self.target.pixels[0, ..., 0].size)

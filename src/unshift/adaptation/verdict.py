@@ -43,7 +43,7 @@ class Verdict:
         return fields | {"expected_accuracy": {when: each and each._asdict() for when, each in ranges.items()}}
 
 
-def give_verdict(search: Search, chosen: Candidate, reason: str) -> Verdict:
+def give_verdict(search: Search, chosen: Candidate, reason: str, tested: bool) -> Verdict:
     labelling, teacher = search.labelling, search.teacher.names if search.teacher else []
     before = after = None
     if labelling:
@@ -51,7 +51,13 @@ def give_verdict(search: Search, chosen: Candidate, reason: str) -> Verdict:
         before, after = labelling.accuracy(search.plain.answers), labelling.accuracy(chosen.answers[judged], judged)
 
     advice = None
-    if search.options.method == "auto" and (after is None or after.high - after.low > _WIDE_RANGE):
+    if labelling is None and search.options.method != "auto":
+        advice = (
+            None
+            if tested or chosen is search.plain
+            else "Nothing has shown that this helps; measure it on labelled images with --test."
+        )
+    elif after is None or after.high - after.low > _WIDE_RANGE:
         advice = (
             f"This is unsure, and a few {'more ' * bool(search.problem.known)}labels would settle it: list three or "
             "more images of each class in a CSV, and pass it as --target-labels (target_labels= in Python)."

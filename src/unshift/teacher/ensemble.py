@@ -18,7 +18,7 @@ from unshift.files import PathLike
 from unshift.progress import progress_bar
 from unshift.teacher.encoder import Encoder
 from unshift.teacher.few_labels import from_examples
-from unshift.teacher.names import codes_among, zero_shot
+from unshift.teacher.names import meaningless, mostly_codes, zero_shot
 from unshift.teacher.neighbours import kappa
 
 DEFAULT_TEACHER = ("google/siglip-base-patch16-224", "facebook/dinov2-small")
@@ -57,8 +57,8 @@ class Teacher:
         """All that `label_images` needs, from a text for each class, and from source images with one-hot labels."""
         embed = partial(self.embed, side=typical_side(images), pixel_max=pixel_max, progress=progress)
         found = Consultation(embed(images), {}, {})
-        if texts and (codes := codes_among(texts)):
-            found.objections[NAMES] = f"include codes, such as {codes[0]!r}"
+        if texts and mostly_codes(texts):
+            found.objections[NAMES] = f"say too little, such as {texts[meaningless(texts).index(True)]!r}"
         elif texts and (logits := self.zero_shot(found.embeddings, texts)) is not None:
             found.opinions[NAMES] = logits
         if source:
@@ -86,10 +86,13 @@ class Teacher:
         return embeddings
 
     def zero_shot(self, embeddings: Sequence[Tensor], texts: Sequence[str]) -> Tensor | None:
-        """(images, classes) logits from a text for each class, or None if no encoder reads text."""
+        """(images, classes) logits from a text for each class, or None if no encoder reads text.
+
+        A class whose text says nothing gets minus infinity.
+        """
         pairs = zip(self.encoders, embeddings, strict=True)
         logits = [zero_shot(encoder, each, texts) for encoder, each in pairs if encoder.reads_text]
-        return torch.stack(logits).mean(0) if logits else None
+        return torch.stack(logits).mean(0).masked_fill(torch.tensor(meaningless(texts)), -torch.inf) if logits else None
 
 
 def load_teacher(spec: TeacherSpec, device: torch.device) -> Teacher | None:

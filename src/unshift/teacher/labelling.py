@@ -98,7 +98,8 @@ def label_images(
     Args:
         embeddings: One tensor for each encoder.
         answers: The plain model's logits, then those of any variants of it.
-        opinions: Logits from elsewhere, such as the class names, by what a sentence calls them.
+        opinions: Logits from elsewhere, such as the class names, by what a sentence calls them. Minus infinity
+            leaves a class to the model.
         known: True classes, by row.
         features: The model's own, which help to extend the true labels.
         looks: The images' `thumbnails`, which help to find near-duplicates.
@@ -111,7 +112,7 @@ def label_images(
     # Duplicates would vouch for each other, so each group counts as one image.
     graph = Graph(normalize(group_means(vectors, groups), dim=1))
     variants = [group_means(logits.softmax(1), groups) for logits in answers]
-    others = {name: group_means(logits, groups) for name, logits in (opinions or {}).items()}
+    others = {name: _completed(group_means(logits, groups), variants[0]) for name, logits in (opinions or {}).items()}
     labelling = _without_labels(graph, variants, others, groups, is_sure(answers[0]))
     if known:
         vectors = group_means(vectors if features is None else join([*embeddings, features]), groups)
@@ -121,6 +122,14 @@ def label_images(
 
 def is_sure(logits: Tensor) -> bool:
     return logits.softmax(1).amax(1).mean().item() >= _SURE_MODEL
+
+
+def _completed(opinion: Tensor, model: Tensor) -> Tensor:
+    """The classes on which the opinion is silent keep the model's probabilities."""
+    if not (silent := opinion[0].isinf()).any():
+        return opinion
+    rest = opinion.softmax(1) * model[:, ~silent].sum(1, keepdim=True)
+    return torch.where(silent, model, rest).clamp_min(1e-12).log()
 
 
 def _without_labels(

@@ -17,6 +17,7 @@ _SUBJECTS = (
     "drawing, painting, cartoon, cell, tissue, skin lesion, medical scan, person, sport"
 )
 _FILLER = re.compile(r"\b(class|label|cat(egory)?(?= \d)|type|group|cls|id)\b")
+_CATCH_ALL = re.compile(r"(others?|unknown|none|background|misc(ellaneous)?|negative|rest)$|(no|not|non)[ -]")
 _WORD = re.compile(r"[^\W\d]{3}|[^\W\x00-\x7f]")
 
 
@@ -33,9 +34,13 @@ def describe_classes(classes: Sequence[str], descriptions: Mapping[str, str] | N
     return [" ".join(text.replace("_", " ").lower().split()) for text in texts]
 
 
-def codes_among(texts: Sequence[str]) -> list[str]:
-    """Those that hold no word, such as "c07" and "class 3"."""
-    return [text for text in texts if not _WORD.search(_FILLER.sub("", text))]
+def meaningless(texts: Sequence[str]) -> list[bool]:
+    """Which say nothing of what a class looks like: codes, such as "c07" and "class 3", and catch-alls."""
+    return [not _WORD.search(_FILLER.sub("", text)) or bool(_CATCH_ALL.match(text)) for text in texts]
+
+
+def mostly_codes(texts: Sequence[str]) -> bool:
+    return 2 * sum(meaningless(texts)) >= len(texts)
 
 
 def zero_shot(encoder: Encoder, embeddings: Tensor, texts: Sequence[str]) -> Tensor:

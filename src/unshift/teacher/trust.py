@@ -31,7 +31,7 @@ def mismatch(said: Tensor, answers: Tensor) -> str | None:
     as_given, best = association.trace(), association[linear_sum_assignment(association, maximize=True)].sum()
     if _renames_a_class(members.T @ one_hot(answers.argmax(1), answers.shape[1]).float()):
         return "contradict the model on a whole class, as if they were in another order"
-    if as_given < max(_LEAST_ASSOCIATION, _SHARE_OF_BEST_ORDER * best):
+    if as_given < max(_LEAST_ASSOCIATION, _SHARE_OF_BEST_ORDER * best.item()):
         return "have little to do with the model's answers, as if they were in another order or meant something else"
     return None
 
@@ -40,4 +40,4 @@ def _renames_a_class(counts: Tensor) -> bool:
     """Whether both pick out the same images, and call them different things."""
     rows, columns = counts.sum(1, keepdim=True), counts.sum(0, keepdim=True)
     same_group = (counts > 0.6 * rows) & (counts > 0.55 * columns) & (counts.diagonal()[:, None] < 0.15 * rows)
-    return bool(torch.where(same_group, counts, 0).sum() >= max(4, 0.02 * counts.sum()))
+    return bool(torch.where(same_group, counts, 0).sum() >= max(4, 0.02 * counts.sum().item()))
