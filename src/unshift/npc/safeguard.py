@@ -23,6 +23,7 @@ SAMPLE_SIZE = 96
 SHARES = (1.0, 0.5, 0.25, 0.0)
 _TOLERANCE = 0.06  # of the largest possible entropy
 _CERTAINTY_WEIGHT = 0.5  # even a correction that helps shrinks the logits a little
+_MOST_CHANGED = 0.1  # of the answers, by a correction that was weakened
 _BATCH_SIZE = 16  # not the run's own, whose rounding could tip a close choice
 
 
@@ -67,10 +68,11 @@ class Safeguard:
         plain = [logits_for(self._plain, task, [batch]).cpu() for batch in sample]
         for share in SHARES[:-1]:
             corrected = [logits_for(self.corrected(share), task, [batch]).cpu() for batch in sample]
-            against = evidence_against(task, torch.cat(plain), torch.cat(corrected))
-            if against is None:
-                count = sum(map(len, sample))
-                return Choice(share, objection or f"nothing in a sample of {count} speaks against it"), corrected
+            before, after = torch.cat(plain), torch.cat(corrected)
+            against = evidence_against(task, before, after)
+            # Half way to a collapse the answers can look well spread, so a weakened correction must also change few.
+            if not against and (not objection or _changed(task, before, after) <= _MOST_CHANGED * len(before)):
+                return Choice(share, objection or f"nothing in a sample of {len(before)} speaks against it"), corrected
             objection = objection or f"in full, the correction {against}"
         return Choice(0.0, str(objection)), plain
 
@@ -94,9 +96,12 @@ def evidence_against(task: Task, plain: Tensor, corrected: Tensor) -> str | None
     certainty = (_entropy(before) - _entropy(after)) / unit
     if spread + _CERTAINTY_WEIGHT * certainty >= -_TOLERANCE:
         return None
-    changed = (before.argmax(2) != after.argmax(2)).any(1).sum()
     effect = "crowds them into fewer classes" if spread < _CERTAINTY_WEIGHT * certainty else "makes them less certain"
-    return f"changes {changed} of a sample's {len(before)} answers, and {effect}"
+    return f"changes {_changed(task, plain, corrected)} of a sample's {len(plain)} answers, and {effect}"
+
+
+def _changed(task: Task, plain: Tensor, corrected: Tensor) -> int:
+    return int((task.decide(plain) != task.decide(corrected)).reshape(len(plain), -1).any(1).sum())
 
 
 def _entropy(distributions: Tensor) -> float:
