@@ -21,6 +21,7 @@ class Journal:
         check_writable(path, _KIND)
         if not path.exists() or not path.stat().st_size:
             with atomic_output(path, _KIND) as partial:
+                partial.touch(0o600)  # the output that it becomes may be private
                 partial.write_text(json.dumps(header) + "\n")
         self._require_settings(header)
         self._file = path.open("rb+")
