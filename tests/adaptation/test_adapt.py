@@ -1,14 +1,17 @@
 import json
+from dataclasses import replace
 
 import pytest
 import torch
+from PIL import Image
 from safetensors import safe_open
 from torch import nn
 
 import unshift
+from tests.adaptation import shapes
 from tests.adaptation.blobs import CLASSES, LABELS, PREPROCESSING, accuracy, build, model, pictures, trained
 from tests.adaptation.shapes import same_weights
-from unshift.adaptation import adapt, search
+from unshift.adaptation import adapt, schedule, search
 from unshift.adaptation.distillation import DistillationStage
 from unshift.adaptation.head import refit_head
 from unshift.adaptation.network import Network
@@ -138,6 +141,25 @@ def test_names_that_do_not_fit_the_source_are_set_aside(teacher):
 
 def test_copies_of_one_picture_leave_the_model_as_it_is(teacher):
     assert adapt(model(), pictures()[:1] * 40, teacher=teacher).method == "plain"
+
+
+@pytest.mark.filterwarnings("ignore:The discriminator dominated")
+@pytest.mark.parametrize(
+    ("has_source", "labels"), [(True, shapes.LABELS), (False, shapes.LABELS), (False, shapes.LABELS * 0)]
+)
+def test_small_images_need_no_teacher(has_source, labels, monkeypatch):
+    def as_pictures(images):
+        return [Image.fromarray((255 * image[0]).byte().numpy()) for image in images]
+
+    monkeypatch.setattr(
+        schedule, "SMALL_ENCODER", replace(schedule.SMALL_ENCODER, adversarial_steps=60, refine_steps=0)
+    )
+    before = load(shapes.trained(batch_norm=True), size=12, mean=0, std=1)
+    target = shapes.shapes(labels, seed=1)
+    target = shapes.faded(target) if labels.any() else target
+    result = adapt(before, as_pictures(target), source=as_pictures(shapes.SOURCE) if has_source else None, teacher=None)
+    assert result.method == ("adda" if has_source else "pooled-bn" if labels.any() else "plain")
+    assert shapes.accuracy(result.model, target, labels) > 0.9
 
 
 def test_offline_it_goes_on_without_the_default_teacher(monkeypatch):

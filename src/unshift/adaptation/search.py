@@ -31,14 +31,16 @@ from unshift.adaptation.student import batch_norms
 from unshift.files import PathLike
 from unshift.teacher import Labelling, Teacher, label_images
 from unshift.teacher.labelling import is_sure
-from unshift.teacher.neighbours import Graph, directions
+from unshift.teacher.neighbours import Graph, class_shares, directions
+from unshift.teacher.trust import parts_merged_classes
 from unshift.training import RunState
 
 METHODS = ("auto", "plain", "pooled-bn", "adda", "self-training", "teacher")
 
 _MOST_ANCHORS = 500
-_LEAST_COHERENCE = 0.5  # for ADDA to be believed without a teacher
-_LEAST_GAIN = 0.01
+_LEAST_COHERENCE = 0.5  # for a candidate to be believed without labels
+_ADDA_LEAD, _POOLED_LEAD = 0.01, 0.15
+_ONE_CLASS = 0.9
 
 
 @dataclass(frozen=True)
@@ -72,21 +74,22 @@ class Search:
         if by_name := {"plain": lambda: self.plain, "pooled-bn": self._pooled, "adda": self._adda}.get(method):
             return by_name(), "This method was fixed in advance, so it was not compared with the others."
 
-        otherwise = self.plain, "No labels could be found that are known to be better than the model's own answers."
-        if method == "auto" and problem.source and self._adda_may_help():
-            judged = self._judge_adda(self._adda())
-            if not (self.teacher or problem.known):
-                return judged
-            otherwise = otherwise if judged[0] is self.plain else judged
-        if method == "auto" and not (self.teacher or problem.known or self.target.is_small):
+        auto, unaided = method == "auto", not (self.teacher or problem.known)
+        adda = self._adda() if auto and problem.source and self._adda_may_help() else None
+        if adda and unaided:
+            return self._by_coherence(adda, _ADDA_LEAD) or (self.plain, "ADDA's answers were not more coherent.")
+        if auto and unaided and not self.target.is_small:
             return self.plain, "Without a teacher or labels, nothing could show that a change helps."
 
-        if batch_norms(problem.network):
-            self._pooled()
+        pooled = self._pooled() if batch_norms(problem.network) else None
         anchors = self._anchors()
         labelling = self.labelling = self._label(anchors)
-        if method == "auto" and not labelling.beats_model:
-            return otherwise
+        if auto and not labelling.beats_model:
+            return (
+                self._by_coherence(adda, _ADDA_LEAD)
+                or self._by_coherence(pooled if self.target.is_small and not problem.known else None, _POOLED_LEAD)
+                or (self.plain, "No labels could be found that are known to be better than the model's own answers.")
+            )
 
         self._learn(labelling, anchors)
         best = best_by_labels([each for each in self.candidates if method in ("auto", each.method)], labelling)
@@ -136,14 +139,20 @@ class Search:
             and Graph(directions(features)).coherence(logits) >= _LEAST_COHERENCE
         )
 
-    def _judge_adda(self, adda: Candidate) -> tuple[Candidate, str]:
-        """By a graph that ADDA's training could not rearrange."""
-        graph = Graph(directions(self._own_embeddings()))
-        before, after = (graph.coherence(each.reading.logits) for each in (self.plain, adda) if each.reading)
+    def _by_coherence(self, rival: Candidate | None, lead: float) -> tuple[Candidate, str] | None:
+        """The rival, if it wins in a graph that it could not rearrange."""
+        if rival is None or rival.reading is None or self.plain.reading is None:
+            return None
+        own, graph = self.plain.reading.logits, Graph(directions(self._own_embeddings()))
+        before, after = graph.coherence(own), graph.coherence(rival.reading.logits)
         figures = f"(kappa {after:.2f} against {before:.2f})"
-        if after >= max(_LEAST_COHERENCE, before + _LEAST_GAIN):
-            return adda, f"It gives similar images the same class more often than the plain model does {figures}."
-        return self.plain, f"ADDA did not clearly give similar images the same class more often {figures}."
+        # In a folder of one class, any way to split it is more coherent.
+        one_class = is_sure(own) and class_shares(self.plain.answers, own.shape[1]).max() > _ONE_CLASS
+        if after >= max(_LEAST_COHERENCE, before + lead) and not one_class:
+            return rival, f"It gives similar images the same class more often {figures}."
+        if parts_merged_classes(graph, rival.reading.logits, own):
+            return rival, f"It tells apart clear groups of images that the plain model merges {figures}."
+        return None
 
     def _own_embeddings(self) -> Tensor:
         assert self.plain.reading is not None

@@ -9,6 +9,7 @@ from unshift.teacher import Accuracy, Labelling
 from unshift.teacher.ensemble import NAMES
 
 _WIDE_RANGE = 0.25
+_NO_ESTIMATE = 0.6  # beside a range this wide, one figure would mislead
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ def give_verdict(search: Search, chosen: Candidate, reason: str, tested: bool) -
             if tested or chosen is search.plain
             else "Nothing has shown that this helps; measure it on labelled images with --test."
         )
-    elif after is None or after.high - after.low > _WIDE_RANGE:
+    elif not tested and (after is None or after.high - after.low > _WIDE_RANGE):
         advice = (
             f"This is unsure, and a few {'more ' * bool(search.problem.known)}labels would settle it: list three or "
             "more images of each class in a CSV, and pass it as --target-labels (target_labels= in Python)."
@@ -88,4 +89,6 @@ def _evidence(teacher: list[str], labelling: Labelling | None) -> str:
 
 
 def _shown(accuracy: Accuracy) -> str:
+    if accuracy.high - accuracy.low > _NO_ESTIMATE:
+        return f"{accuracy.low:.0%} to {accuracy.high:.0%}"
     return f"{accuracy.estimate:.0%} ({accuracy.low:.0%} to {accuracy.high:.0%})"

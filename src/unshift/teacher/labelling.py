@@ -15,9 +15,8 @@ from torch.nn.functional import normalize, one_hot
 
 from unshift.teacher.few_labels import blend, regress
 from unshift.teacher.neighbours import Graph, class_shares, group_duplicates, group_means, join
-from unshift.teacher.trust import objection
+from unshift.teacher.trust import objection, parts_merged_classes
 
-_TIE = 0.03  # in coherence
 _FLOOR = 0.01  # a shifted model is often sure and wrong
 _SURE_MODEL = 0.92  # mean confidence. Such a model may know classes that no teacher can tell apart.
 
@@ -120,8 +119,8 @@ def label_images(
     return labelling
 
 
-def is_sure(logits: Tensor) -> bool:
-    return logits.softmax(1).amax(1).mean().item() >= _SURE_MODEL
+def is_sure(logits: Tensor, confidence: float = _SURE_MODEL) -> bool:
+    return logits.softmax(1).amax(1).mean().item() >= confidence
 
 
 def _completed(opinion: Tensor, model: Tensor) -> Tensor:
@@ -145,26 +144,18 @@ def _without_labels(
         coherence, bar = graph.coherence(opinion), _OPINION_BAR[sure]
         probabilities = graph.spread((opinion + _weight(of_model, coherence) * answers).softmax(1), 0.65)
         doubt = (1 - coherence) / 2
-        lead = -_TIE if _parts_merged_classes(opinion, coherence, variants[0]) else bar.lead
+        parts = is_sure(opinion, 0.9) and parts_merged_classes(graph, opinion, variants[0])
     else:
         probabilities = _propagated(graph, answers)
         coherence, bar = graph.coherence(probabilities), _PROPAGATION_BAR[sure]
         # A cluster takes the class that most of it was given, which is the less certain the more that changes.
         changed = (probabilities.argmax(1) != variants[0].argmax(1)).float().mean().item()
-        doubt, lead = min(0.6, 1.5 * (1 - coherence) + changed / 3), bar.lead
+        doubt, parts = min(0.6, 1.5 * (1 - coherence) + changed / 3), False
     enough = len(answers) >= bar.images
-    beats_model = enough and coherence >= max(bar.coherence, of_model + lead)
+    beats_model = enough and (parts or coherence >= max(bar.coherence, of_model + bar.lead))
     return Labelling(
         probabilities[groups], groups, coherence, of_model, doubt if enough else 0.6, beats_model, used, objections
     )
-
-
-def _parts_merged_classes(opinion: Tensor, coherence: float, model: Tensor) -> bool:
-    """A model that gives two whole classes one name is still coherent. A clear opinion then finds more classes."""
-    own, models = (
-        torch.special.entr(class_shares(each.argmax(1), each.shape[1])).sum().exp().item() for each in (opinion, model)
-    )
-    return coherence >= 0.85 and opinion.softmax(1).amax(1).mean().item() >= 0.9 and own >= models + 0.5
 
 
 def _propagated(graph: Graph, answers: Tensor) -> Tensor:

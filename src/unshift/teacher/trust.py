@@ -5,12 +5,13 @@ from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from unshift.teacher.neighbours import Graph
+from unshift.teacher.neighbours import Graph, class_shares
 
 _LEAST_COHERENCE = 0.45
 _LEAST_CONFIDENCE = 0.5  # of the way from chance to certainty
 _LEAST_ASSOCIATION = 0.15
 _SHARE_OF_BEST_ORDER = 0.65
+_CLEAR_COHERENCE, _TIE = 0.85, 0.03
 
 
 def objection(opinion: Tensor, answers: Tensor, graph: Graph) -> str | None:
@@ -34,6 +35,14 @@ def mismatch(said: Tensor, answers: Tensor) -> str | None:
     if as_given < max(_LEAST_ASSOCIATION, _SHARE_OF_BEST_ORDER * best.item()):
         return "have little to do with the model's answers, as if they were in another order or meant something else"
     return None
+
+
+def parts_merged_classes(graph: Graph, scores: Tensor, model: Tensor) -> bool:
+    """A model that gives two whole classes one name is still coherent. Better scores are too, and use more classes."""
+    own, models = (
+        torch.special.entr(class_shares(each.argmax(1), each.shape[1])).sum().exp().item() for each in (scores, model)
+    )
+    return graph.coherence(scores) >= max(_CLEAR_COHERENCE, graph.coherence(model) - _TIE) and own >= models + 0.5
 
 
 def _renames_a_class(counts: Tensor) -> bool:
