@@ -18,7 +18,7 @@ from unshift.cli.console import STDOUT_TAKEN, note, say
 from unshift.errors import UnshiftError, first_line, is_out_of_memory
 from unshift.files import is_stdout
 
-COMMANDS = ("demo", "calibrate", "predict", "inspect", "evaluate", "corrupt", "train", "adapt", "export")
+COMMANDS = ("demo", "check", "calibrate", "predict", "inspect", "evaluate", "corrupt", "train", "adapt", "export")
 
 app = typer.Typer(
     add_completion=False,
@@ -47,7 +47,8 @@ def _unshift(
     Example:
       unshift predict photos/ --model timm/resnet50.a1_in1k -o predictions.csv
 
-    Exit codes: 0 done, 1 bad input or a failed write, 2 a wrong command line, 130 Ctrl-C, 143 terminated.
+    Exit codes: 0 done, 1 bad input or a failed write, 2 a wrong command line, 3 drift (check --fail-on-drift),
+    130 Ctrl-C, 143 terminated.
     """
 
 

@@ -10,4 +10,5 @@ def _report_titled(name: str, first_word: str) -> OutputKind:
 
 
 EVALUATION_REPORT = _report_titled("an evaluation report", "Evaluation")
+CHECK_REPORT = _report_titled("a check's report", "Check")
 ADAPTATION_REPORT = _report_titled("an adaptation report", "Adaptation")

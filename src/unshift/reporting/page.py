@@ -9,7 +9,7 @@ from unshift.files import OutputKind, PathLike, atomic_output
 from unshift.reporting.figures import embed
 
 
-def write_page(path: PathLike, template: Path, kind: OutputKind | None = None, /, **context: Any) -> None:
+def write_page(path: PathLike, template: Path, kind: OutputKind, /, **context: Any) -> None:
     """Render `template` with every value escaped, and write it whole or not at all.
 
     The template extends "base.html", fills its blocks `title` and `content`, and may import "parts.html". Its title

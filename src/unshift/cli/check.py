@@ -1,0 +1,156 @@
+"""`unshift check`"""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, BadParameter, Exit, Option
+
+from unshift.cli import inputs, options
+from unshift.cli.console import Skipped, counted, note, print_json, say
+from unshift.files import check_writable, is_stdout
+
+DRIFT_EXIT_CODE = 3
+
+_IMAGES = "The new images: a folder, or a text file that lists them. Only --save-reference goes without."
+_REFERENCE = "Images like those that the model was trained on, or a file from --save-reference."
+_SAVE = "Write what later checks need of --reference, so that its images need not be kept."
+_TEACHER = "A Hugging Face id or folder; none gives the verdict alone. Default: SigLIP and DINOv2 (0.9 GB, once)."
+_TO_LABEL = "Write the N images most worth labelling to a CSV, to fill in for --labels and adapt's --target-labels."
+_TABLE = "Where to write that CSV. Default: to-label.csv, with a number if that exists."
+
+
+def check(
+    model: options.Model,
+    images: Annotated[str | None, Argument(metavar="IMAGES", help=_IMAGES)] = None,
+    reference: Annotated[str | None, Option("--reference", metavar="IMAGES|FILE", help=_REFERENCE)] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="PATH", help="Write the report, as .html or .json; - is stdout.")
+    ] = None,
+    labels: Annotated[
+        Path | None, Option("--labels", metavar="CSV", help="Labels for some of the images. They narrow the range.")
+    ] = None,
+    file_column: options.FileColumn = None,
+    label_column: options.LabelColumn = None,
+    to_label: Annotated[int | None, Option("--to-label", metavar="N", min=1, max=1000, help=_TO_LABEL)] = None,
+    table: Annotated[Path | None, Option("--to-label-file", metavar="CSV", help=_TABLE)] = None,
+    save_reference: Annotated[Path | None, Option("--save-reference", metavar="FILE", help=_SAVE)] = None,
+    fail_on_drift: Annotated[
+        bool, Option("--fail-on-drift", help=f"Exit with code {DRIFT_EXIT_CODE} if the images have drifted.")
+    ] = False,
+    teacher: Annotated[list[str] | None, Option("--teacher", metavar="MODEL", help=_TEACHER)] = None,
+    describe: Annotated[
+        list[str] | None,
+        Option("--describe", metavar="CLASS=TEXT", help="Tell the teacher what a class looks like. May be repeated."),
+    ] = None,
+    weights: options.Weights = None,
+    classes: options.Classes = None,
+    task: options.Task = None,
+    mean: options.Mean = None,
+    std: options.Std = None,
+    size: options.Size = None,
+    resize: options.Resize = None,
+    pixel_max: options.PixelMax = None,
+    device: options.Device = "auto",
+    batch_size: options.BatchSize = 16,
+    as_json: options.Json = False,
+) -> None:
+    """Say whether images have drifted, what that costs, and what to do.
+
+    Needs no labels. Prints the verdict, the model's likely accuracy with a range, and the next command to run.
+
+    Example:
+      unshift check this_week/ --model mine.safetensors --reference train/ -o check.html
+      unshift check --model mine.safetensors --reference train/ --save-reference reference.safetensors
+      unshift check today/ --model mine.safetensors --reference reference.safetensors --teacher none --fail-on-drift
+    """
+    if images is None and (not save_reference or output or labels or to_label or fail_on_drift):
+        raise BadParameter("give the folder to check.", param_hint="IMAGES")
+    if reference is None and (save_reference or fail_on_drift):
+        raise BadParameter(
+            "it needs --reference.", param_hint="--save-reference" if save_reference else "--fail-on-drift"
+        )
+    if table and not to_label:
+        raise BadParameter("it needs --to-label.", param_hint="--to-label-file")
+    if not all("=" in each for each in describe or ()):
+        raise BadParameter("write it as CLASS=TEXT.", param_hint="--describe")
+    written = [path.resolve() for path in (output, table, save_reference) if path]
+    if is_stdout(table) or is_stdout(save_reference) or len(set(written)) < len(written):
+        raise BadParameter("each needs a file of its own.", param_hint="-o, --to-label-file and --save-reference")
+    labelled = inputs.label_table(labels, file_column, label_column)
+
+    from unshift import drift
+    from unshift.drift.advice import ShellCall, free_name
+    from unshift.drift.reference import FORMAT, is_saved
+    from unshift.drift.result import require_one_label, result_kind
+    from unshift.drift.to_label import EMPTY_TABLE
+
+    table = table or (Path(free_name("to-label.csv")) if to_label else None)
+    for path, kind in ((output, output and result_kind(output)), (table, EMPTY_TABLE), (save_reference, FORMAT.output)):
+        if path and kind:
+            check_writable(path, kind)
+    given: dict[str, Any] = {"weights": weights, "classes": classes, "task": task, "size": size, "resize": resize}
+    given |= {"mean": mean, "std": std, "pixel_max": pixel_max}
+    loaded, skipped = inputs.open_model(model, **given, device=device), Skipped()
+    if to_label:
+        require_one_label(loaded.task)
+    reading: dict[str, Any] = {"batch_size": batch_size, "on_skip": skipped, "progress": True}
+
+    if images is None:
+        assert reference is not None
+        assert save_reference is not None
+        drift.save_reference(loaded, reference, save_reference, **reading)
+        skipped.report()
+        note(f"Wrote the reference to {save_reference}.")
+        if as_json:
+            print_json({"saved_reference": save_reference, "skipped": list(skipped.reasons)})
+        return
+
+    result = drift.check(
+        loaded,
+        images,
+        reference=reference,
+        labels=labelled,
+        teacher=None if teacher == ["none"] else "auto" if teacher in (None, [], ["auto"]) else teacher,
+        descriptions=dict(each.split("=", 1) for each in describe or ()),
+        **reading,
+    )
+    call = ShellCall(
+        images,
+        _flags(model=model, **given, device=None if device == "auto" else device),
+        reference,
+        is_saved(reference),
+        labels and str(labels),
+        _flags(file_column=file_column, label_column=label_column),
+        _flags(teacher=teacher, describe=describe),
+        table and str(table),
+    )
+    result = replace(result, call=call)
+
+    skipped.report()
+    if save_reference:
+        result.save_reference(save_reference)
+        note(f"Wrote the reference to {save_reference}.")
+    if table and to_label:
+        count = counted(len(result.save_to_label(table, to_label)), "image")
+        note(f"Wrote {count} to {table}. Fill in its labels, and pass it as --labels or as adapt's --target-labels.")
+    if output:
+        result.save(output)
+        note(f"Wrote the report to {output}.")
+    if as_json:
+        files = {"output": output, "to_label": table, "saved_reference": save_reference}
+        print_json(result.to_dict(portable=False) | files | {"skipped": list(skipped.reasons)})
+    else:
+        say(str(result))
+    if fail_on_drift and result.drifted:
+        raise Exit(DRIFT_EXIT_CODE)
+
+
+def _flags(**values: Any) -> list[str]:
+    """The words that would give these options again."""
+    listed = {
+        name: value if isinstance(value, list) else [value] for name, value in values.items() if value is not None
+    }
+    return [
+        word for name, each in listed.items() for value in each for word in (f"--{name.replace('_', '-')}", str(value))
+    ]

@@ -1,0 +1,153 @@
+"""The next step, and how to type it in Python or in a shell."""
+
+import os
+import shlex
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+from pathlib import Path
+from typing import NamedTuple
+
+from unshift.drift.changes import Changes
+from unshift.drift.fixes import Fix
+from unshift.teacher import Accuracy
+
+WIDE_RANGE = 0.3
+
+_GOOD_ENOUGH = 0.95  # a model's accuracy on its own training images promises no more than this for any others
+_SMALL_COST = 0.03
+_POOR = 0.5
+_LABELS_A_CLASS, _FEWEST_LABELS, _MOST_LABELS = 3, 20, 100
+
+
+class Step(NamedTuple):
+    kind: str  # nothing, fix-input, calibrate, adapt or label
+    reason: str
+    labels: int = 0  # how many to ask for
+
+
+def choose_step(
+    *,
+    drifted: bool | None,
+    fix: Fix | None,
+    changes: Changes,
+    accuracy: Accuracy | None,
+    usual: float | None,
+    labelled: int,
+    classes: int,
+    can_calibrate: bool,
+    multilabel: bool,
+) -> Step:
+    if fix:
+        return Step("fix-input", f"Fix the input: {fix.action}. That ended the drift in a sample. Then check again.")
+    if drifted is False and not (accuracy and accuracy.high < _POOR):
+        return Step("nothing", "Nothing. The images are of the kind that the model knows.")
+    if multilabel and drifted is None:
+        return Step("nothing", "Nothing can be said without a reference; give the training images as one.")
+    wide = accuracy is None or accuracy.high - accuracy.low > WIDE_RANGE
+    if accuracy and not wide and accuracy.estimate >= min(usual or 1, _GOOD_ENOUGH) - _SMALL_COST:
+        return Step("nothing", f"Nothing. The model {'still ' * bool(drifted)}does well on these images.")
+    if multilabel or (changes.degraded and can_calibrate):
+        why = "it is the method for several labels an image" if multilabel else "it is made for faults of the camera"
+        return Step("calibrate", f"Correct each image with NP-C: {why}, and needs only the clean images.")
+    if wide and labelled < _FEWEST_LABELS:
+        wanted = min(max(_LABELS_A_CLASS * classes, _FEWEST_LABELS), _MOST_LABELS)
+        return Step("label", "Label a few images. They show the accuracy, and adapt can learn from them.", wanted)
+    return Step("adapt", "Adapt the model to these images.")
+
+
+@dataclass(frozen=True)
+class PythonCall:
+    """The arguments of `check`: a path where one was given."""
+
+    images: str | None
+    reference: str | None  # None also if it is a saved one
+    labels: str | None
+    has_labels: bool
+
+    def commands(self, step: Step) -> list[str]:
+        images = repr(self.images) if self.images else "images"
+        reference = repr(self.reference) if self.reference else "training_images"
+        labels = f", target_labels={repr(self.labels) if self.labels else 'labels'}" * self.has_labels
+        return {
+            "label": [f"result.save_to_label({free_name('to-label.csv')!r}, {step.labels})"],
+            "adapt": [f"adapted = unshift.adapt(model, {images}{labels}).model"],
+            "calibrate": [
+                f"calibration = unshift.tune(model, unshift.calibrate(model, {reference}), {reference})",
+                f"rows = unshift.predict(unshift.load(model, calibration=calibration), {images})",
+            ],
+        }.get(step.kind, [])
+
+    def portable(self) -> "PythonCall":
+        images, reference, labels = (each and _portable(each) for each in (self.images, self.reference, self.labels))
+        return replace(self, images=images, reference=reference, labels=labels)
+
+
+@dataclass(frozen=True)
+class ShellCall:
+    """The command line of `check`, in the parts that other commands take too."""
+
+    images: str
+    model: Sequence[str]  # all flags that make the model
+    reference: str | None = None
+    reference_is_saved: bool = False
+    labels: str | None = None
+    columns: Sequence[str] = ()  # the flags that name those of `labels`
+    teacher: Sequence[str] = ()
+    to_fill: str | None = None  # the table that this run writes
+
+    def commands(self, step: Step) -> list[str]:
+        images, reference = _positional(self.images), ["--reference", self.reference] if self.reference else []
+        check = ["check", images, *self.model, *reference, *self.teacher]
+        labels = [self.labels, *self.columns] if self.labels else []
+        checked = [*check, *(["--labels", *labels] if labels else [])]
+        clean = _positional(self.reference) if self.reference and not self.reference_is_saved else "TRAINING_IMAGES"
+        calibration = free_name("calibration.safetensors")
+        # Without a teacher or labels, adapt has nothing to learn from.
+        teacher = self.teacher if labels or "none" not in self.teacher else []
+        adapt = ["adapt", images, *self.model, *teacher, *(["--target-labels", *labels] if labels else [])]
+        lines = {
+            "fix-input": [checked],
+            "label": [
+                [*check, "--labels", self.to_fill] if self.to_fill else [*checked, "--to-label", str(step.labels)]
+            ],
+            "adapt": [[*adapt, "-o", free_name("adapted.safetensors", ".html")]],
+            "calibrate": [
+                ["calibrate", clean, *self.model, "--tune", "-o", calibration],
+                ["predict", images, *self.model, "--calibration", calibration, "-o", free_name("predictions.csv")],
+            ],
+        }.get(step.kind, [])
+        join = subprocess.list2cmdline if os.name == "nt" else shlex.join
+        return [join(["unshift", *line]) for line in lines]
+
+    def portable(self) -> "ShellCall":
+        paths = {
+            name: _portable(path)
+            for name in ("images", "reference", "labels", "to_fill")
+            if (path := getattr(self, name))
+        }
+        flags = {name: [_portable(word) for word in getattr(self, name)] for name in ("model", "teacher")}
+        return replace(self, **paths, **flags)  # type: ignore[arg-type]
+
+
+def free_name(name: str, beside: str = "") -> str:
+    """That name, with a number if it is taken in the current folder, or the same name with the suffix `beside` is."""
+    first = Path(name)
+    paths = (first.with_stem(f"{first.stem}-{number}") if number > 1 else first for number in count(1))
+    return str(next(path for path in paths if not path.exists() and not (beside and path.with_suffix(beside).exists())))
+
+
+def _positional(path: str) -> str:
+    return os.path.join(".", path) if path.startswith("-") else path
+
+
+def _portable(word: str) -> str:
+    """For a file that may be passed on: a path from the current folder, or only a name."""
+    data_set, colon, folder = word.partition(":")
+    if colon and not os.path.isabs(word) and os.path.isabs(folder):
+        return f"{data_set}:{_portable(folder)}"
+    path = Path(word)
+    if not path.is_absolute():
+        return word
+    return str(path.relative_to(Path.cwd())) if path.is_relative_to(Path.cwd()) else path.name

@@ -1,0 +1,118 @@
+"""The verdict: whether images differ from the reference by more than chance, and by enough to matter."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from sklearn.cluster import kmeans_plusplus
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+from unshift.drift.duplicates import find_groups, firsts, variances
+from unshift.drift.reading import Reading
+from unshift.drift.two_sample import Effect, mean_difference, mix_distance, mixture_distance, unusual_share
+from unshift.models.task import Task
+from unshift.npc.shift_score import FLOOR, Detector, fit_detector
+
+LEVEL = 0.01  # of each of the five tests, so that together they stay under 5%
+LEAST_SIZES = {"features": 0.18, "statistics": 0.2, "unusual": 0.1, "confidence": 0.15, "class_mix": 0.15}
+
+_FEWEST_IN_STRATUM = 5
+_IMAGES_A_CLUSTER = 20
+_FOLDS = 5
+
+
+@dataclass(frozen=True)
+class Comparison:
+    effects: dict[str, Effect]  # by the keys of `LEAST_SIZES`
+    groups: Tensor  # of the images' near-duplicates
+    weights: Tensor  # for the reference's rows: its mix of classes that is most like the images
+    novelty: Tensor  # of each image: the distance to its nearest reference image, in units of the usual one
+    nearest: Tensor  # that image's row
+    unusual: Tensor  # whether the image's statistics are odder than 99% of the reference's
+
+    def passes(self, test: str, share: float = 1.0) -> bool:
+        return self.effects[test].p_value <= LEVEL and self.effects[test].size >= share * LEAST_SIZES[test]
+
+    @property
+    def reasons(self) -> list[str]:
+        """The tests that show a change in the images."""
+        found = [test for test in ("features", "statistics", "unusual") if self.passes(test)]
+        # A model is surer of its training images than of any others, so confidence needs the features' support.
+        return found + ["confidence"] * (self.passes("confidence") and self.passes("features", 0.8))
+
+    @property
+    def drifted(self) -> bool:
+        return bool(self.reasons)
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """What the tests need of a reference: one of each group of its near-duplicates, and how much it varies."""
+
+    reading: Reading
+    variances: tuple[float, float]
+
+    @staticmethod
+    def of(reading: Reading) -> "Baseline":
+        return Baseline(reading[firsts(find_groups(reading))], variances(reading))
+
+    def compare(self, images: Reading, task: Task) -> Comparison:
+        reference, groups = self.reading, find_groups(images, self.variances)
+        distinct, strata = firsts(groups), _strata(reference, task)
+        features, weights = mixture_distance(reference.features, strata, images.features[distinct])
+        scale = reference.statistics.std(0) + FLOOR
+        usual, statistics = reference.statistics / scale, images.statistics / scale
+        usual_oddness, oddness = self._held_out_oddness, _oddness(images.statistics, self._detector)
+        effects = {
+            "features": features,
+            "statistics": mixture_distance(usual, strata, statistics[distinct])[0],
+            "unusual": unusual_share(usual_oddness, oddness, groups),
+            "confidence": mean_difference(
+                task.confidence(reference.logits), weights, task.confidence(images.logits[distinct])
+            ),
+            "class_mix": mix_distance(ticks(reference, task), ticks(images[distinct], task)),
+        }
+        distances, nearest = torch.cdist(images.features, reference.features).min(1)
+        novelty = distances / _to_nearest_other(reference.features).median().clamp_min(1e-6)
+        novelty = novelty + oddness / usual_oddness.median().clamp_min(1e-6)
+        return Comparison(effects, groups, weights, novelty / 2, nearest, oddness > usual_oddness.quantile(0.99))
+
+    @cached_property
+    def _detector(self) -> Detector:
+        return fit_detector(self.reading.statistics)
+
+    @cached_property
+    def _held_out_oddness(self) -> Tensor:
+        statistics, folds = self.reading.statistics, torch.arange(len(self.reading)) % _FOLDS
+        return torch.cat(
+            [_oddness(statistics[folds == fold], fit_detector(statistics[folds != fold])) for fold in range(_FOLDS)]
+        )
+
+
+def _oddness(statistics: Tensor, detector: Detector) -> Tensor:
+    """The Mahalanobis distance from the reference's image statistics."""
+    return ((statistics - detector.centre) @ detector.whitening).norm(dim=1)
+
+
+def ticks(reading: Reading, task: Task) -> Tensor:
+    """The model's answers, as a row of 0 and 1 for each image."""
+    answers = task.decide(reading.logits)
+    return (answers if answers.ndim == 2 else one_hot(answers, reading.logits.shape[1])).float()
+
+
+def _strata(reference: Reading, task: Task) -> Tensor:
+    """The predicted classes, with the rare ones as one. Where most are rare, clusters of features stand in."""
+    _, strata, counts = ticks(reference, task).unique(dim=0, return_inverse=True, return_counts=True)
+    rare = counts[strata] < _FEWEST_IN_STRATUM
+    if rare.float().mean() > 0.25:
+        clusters = max(1, len(reference) // _IMAGES_A_CLUSTER)
+        centres = torch.from_numpy(kmeans_plusplus(reference.features.numpy(), clusters, random_state=0)[0])
+        strata = torch.cdist(reference.features, centres).argmin(1)
+        rare = torch.bincount(strata)[strata] < _FEWEST_IN_STRATUM
+    spare = -1 if rare.sum() >= _FEWEST_IN_STRATUM else int(strata.mode().values)
+    return strata.masked_fill(rare, spare).unique(return_inverse=True)[1]
+
+
+def _to_nearest_other(values: Tensor) -> Tensor:
+    return torch.cdist(values, values).fill_diagonal_(torch.inf).amin(1)

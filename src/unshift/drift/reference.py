@@ -1,0 +1,136 @@
+"""The images that a folder is compared with, and the file that stands in for them."""
+
+import os
+import warnings
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Annotated
+
+import torch
+from pydantic import BaseModel, Field, NonNegativeFloat, PositiveInt, ValidationError
+
+from unshift.data.imageset import ImageSet
+from unshift.data.labels import match_labels
+from unshift.data.preprocessing import Preprocessing
+from unshift.data.sources import ImageSources, open_images
+from unshift.drift.comparison import Baseline
+from unshift.drift.reading import FEWEST_IMAGES, MOST_IMAGES, Reader, Reading
+from unshift.errors import UnshiftError
+from unshift.files import PathLike
+from unshift.models.loading import count_outputs
+from unshift.models.model import Model
+from unshift.npc.fingerprint import fingerprint, same_values
+from unshift.npc.record import Fingerprint
+from unshift.teacher.neighbours import kappa
+from unshift.tensorfile import FileFormat
+
+FORMAT = FileFormat("reference", version=1, max_bytes=2**28)
+
+_FEWEST_DISTINCT = FEWEST_IMAGES // 2
+_LEAST_KAPPA = 0.3  # between the model's answers and folders that really are its classes
+_STORED = ("features", "logits", "statistics", "traits")  # nothing that shows a picture
+
+
+class Record(BaseModel):
+    name: str
+    count: PositiveInt
+    files: list[str]  # of the rows
+    accuracy: Annotated[float, Field(ge=0, le=1)] | None  # where class folders gave labels
+    variances: tuple[NonNegativeFloat, NonNegativeFloat]
+    model: str
+    weights: Fingerprint
+    preprocessing: Preprocessing
+
+
+@dataclass(frozen=True)
+class Reference:
+    record: Record
+    baseline: Baseline
+    images: ImageSet | None  # of the rows, with the model's outputs as labels if any; None if it came from a file
+
+    def save(self, path: PathLike) -> None:
+        tensors = {name: getattr(self.baseline.reading, name) for name in _STORED}
+        FORMAT.write(path, tensors, self.record.model_dump(mode="json"))
+
+
+def is_saved(reference: object) -> bool:
+    if not isinstance(reference, str | os.PathLike):
+        return False
+    path = Path(reference)
+    return path.suffix == ".safetensors" or (path.is_file() and FORMAT.output.recognises(path))
+
+
+def read_reference(reader: Reader, source: ImageSources) -> Reference:
+    model, images = reader.model, open_images(source, split="train")
+    reading = reader.sample(images)
+    baseline = Baseline.of(reading)
+    if len(baseline.reading) < _FEWEST_DISTINCT:
+        raise UnshiftError(
+            f"The reference {images.name} holds near-duplicates of only {len(baseline.reading)} different images; "
+            f"give at least {FEWEST_IMAGES} that differ."
+        )
+    images, accuracy = _labelled(model, images, reading)
+    rows = baseline.reading.indices.tolist()
+    record = Record(
+        name="the reference" if images.files and images.root is None else _printable(images.name),
+        count=len(images),
+        files=[_printable(images.files[index]) if images.files else str(index) for index in rows],
+        accuracy=accuracy,
+        variances=baseline.variances,
+        model=model.title,
+        weights=fingerprint(model.module),
+        preprocessing=model.preprocessing,
+    )
+    return Reference(record, baseline, images.subset(rows))
+
+
+def load_reference(reader: Reader, path: PathLike) -> Reference:
+    tensors, stored = FORMAT.read(path)
+    try:
+        record = Record.model_validate(stored)
+    except ValidationError as error:
+        raise FORMAT.damaged(path, "its record is not valid") from error
+    model, again = reader.model, "make it again from its images, with --save-reference"
+    if not same_values(record.weights, fingerprint(model.module)):
+        raise UnshiftError(f"The reference {path} was made for other weights, those of {record.model}; {again}.")
+    then, now = (each.model_dump(exclude={"pixel_max"}) for each in (record.preprocessing, model.preprocessing))
+    if name := next((name for name in now if now[name] != then[name]), None):
+        raise UnshiftError(
+            f"The reference {path} was made with the {name} {then[name]}, and the model now has {now[name]}; "
+            f"give the model the same options, or {again}."
+        )
+    count, example = len(record.files), reader.example()
+    whole = _FEWEST_DISTINCT <= count <= MOST_IMAGES and all(
+        name in tensors and tensors[name].shape == (count, getattr(example, name).shape[1]) for name in _STORED
+    )
+    if not whole or not all(tensors[name].isfinite().all() for name in _STORED):
+        raise FORMAT.damaged(path, "its tensors do not fit its record")
+    values = {"indices": torch.arange(count), "looks": torch.zeros(count, 0)}
+    values |= {name: tensors[name].float() for name in _STORED}
+    return Reference(
+        record, Baseline(Reading(*(values[each.name] for each in fields(Reading))), record.variances), None
+    )
+
+
+def _labelled(model: Model, images: ImageSet, reading: Reading) -> tuple[ImageSet, float | None]:
+    """The images with the model's outputs as labels, and its accuracy. Subfolders may also be days or cameras."""
+    if images.labels is None or model.task == "multilabel":
+        return images.unlabelled(), None
+    classes = count_outputs(model)
+    try:
+        with warnings.catch_warnings(action="ignore"):  # an assumed order is tested below
+            matched = match_labels(images, model.classes, classes)
+    except UnshiftError:
+        return images.unlabelled(), None
+    labels, answers = torch.as_tensor(matched.labels)[reading.indices], model.task.decide(reading.logits)
+    right = (answers == labels).float()
+    if model.classes is None:
+        each_class = all(right[labels == label].mean() > 0.5 for label in labels.unique())
+        if not each_class or kappa(answers, labels, classes) < _LEAST_KAPPA:
+            return images.unlabelled(), None
+    return matched, right.mean().item()
+
+
+def _printable(name: str) -> str:
+    """A file name need not be valid Unicode."""
+    return name.encode(errors="backslashreplace").decode()

@@ -1,0 +1,143 @@
+"""What `check` returns."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from unshift.data.imageset import ImageSet
+from unshift.drift import wording
+from unshift.drift.advice import PythonCall, ShellCall
+from unshift.drift.findings import Findings
+from unshift.drift.report import write_report
+from unshift.drift.to_label import most_telling, teachers_doubts, write_table
+from unshift.errors import UnshiftError
+from unshift.files import OutputKind, PathLike, atomic_output
+from unshift.models.task import Task
+from unshift.reporting import CHECK_REPORT
+from unshift.teacher import Accuracy
+from unshift.teacher.neighbours import directions
+
+_JSON = OutputKind("the result of a check", rb'\A\{\s*"drifted": (true|false|null),\s*"verdict"')
+_ASKED_FOR_EACH_CHOSEN = 3
+
+
+@dataclass(frozen=True, repr=False)
+class CheckResult:
+    """It prints as a verdict. `drifted`, `accuracy` and the methods are the interface."""
+
+    findings: Findings
+    call: PythonCall | ShellCall
+    labels: Mapping[int, str]  # those that were given, by index
+
+    @property
+    def drifted(self) -> bool | None:
+        """Whether the images have changed, which another mix of classes alone has not. None without a reference."""
+        return self.findings.drifted
+
+    @property
+    def accuracy(self) -> Accuracy | None:
+        """`.estimate`, `.low` and `.high`, as shares from 0 to 1. None with neither a teacher nor labels."""
+        return self.findings.accuracy
+
+    def to_label(self, count: int) -> list[str]:
+        """The files most worth labelling, best first, as paths inside the folder. Labelled ones are left out."""
+        findings = self.findings
+        require_one_label(findings.model.task)
+        if count < 1:
+            raise UnshiftError(f"The number of images to label must be 1 or more, not {count}.")
+        assert findings.assessment is not None
+        reading, opinion = findings.assessment.reading, findings.assessment.opinion
+        if opinion and (len(reading) >= len(findings.sample) or _ASKED_FOR_EACH_CHOSEN * count <= len(reading)):
+            vectors, doubts = opinion.vectors, teachers_doubts(opinion, findings.model.task.decide(reading.logits))
+        else:
+            reading = findings.sample if opinion else reading
+            vectors, doubts = directions(reading.features), 1 - findings.model.task.confidence(reading.logits)
+        labelled = torch.isin(reading.indices, torch.tensor(list(self.labels), dtype=torch.int64))
+        rows = most_telling(vectors, doubts, labelled.nonzero().flatten().tolist(), count)
+        return [_file(findings.images, index) for index in reading.indices[rows].tolist()]
+
+    def save_to_label(self, path: PathLike, count: int) -> list[str]:
+        """Write `to_label(count)` as a CSV to fill in, and after it the given labels. Returns the new files."""
+        given = {_file(self.findings.images, index): name for index, name in self.labels.items()}
+        if not (files := self.to_label(count)):
+            raise UnshiftError(f"Every image of {self.findings.images.name} that was read has a label already.")
+        write_table(path, dict.fromkeys(files, "") | given)
+        return files
+
+    def save(self, path: PathLike) -> None:
+        """Write the HTML page, or `to_dict()` if the name ends in .json."""
+        if result_kind(path) is CHECK_REPORT:
+            write_report(path, self.findings, self.call.portable().commands(self.findings.step))
+            return
+        with atomic_output(path, _JSON) as partial:
+            partial.write_text(json.dumps(self.to_dict(), indent=2) + "\n")
+
+    def save_reference(self, path: PathLike) -> None:
+        """Write what later checks of this model need of the reference, so that its images need not be kept."""
+        if self.findings.reference is None:
+            raise UnshiftError("This check had no reference to save; pass the training images as reference=.")
+        self.findings.reference.save(path)
+
+    def to_dict(self, *, portable: bool = True) -> dict[str, Any]:
+        """Everything, as JSON can hold it. Unless `portable`, the next step's commands keep absolute paths."""
+        findings, call = self.findings, self.call.portable() if portable else self.call
+        comparison, reference, fix, step = findings.comparison, findings.reference, findings.fix, findings.step
+        assessment = findings.assessment
+        return {
+            "drifted": self.drifted,
+            "verdict": wording.verdict(findings),
+            "changes": findings.changes.words,
+            "fix": fix and {"name": fix.name, "action": fix.action},
+            "class_mix_changed": comparison and comparison.passes("class_mix"),
+            "accuracy": self.accuracy and self.accuracy._asdict(),
+            "grounds": wording.grounds(findings),
+            "next_step": {"kind": step.kind, "reason": step.reason, "commands": call.commands(step)},
+            "tests": comparison
+            and {name: each._asdict() | {"fired": findings.fired(name)} for name, each in comparison.effects.items()},
+            "class_mix": [each._asdict() for each in findings.class_mix],
+            "model": findings.model.title,
+            "teacher": assessment.teacher if assessment else [],
+            "images": {
+                "name": findings.images.name,
+                "count": len(findings.images),
+                "read": len(findings.sample),
+                "distinct": findings.distinct,
+                "labelled": len(self.labels),
+            },
+            "reference": reference and reference.record.model_dump(include={"name", "count", "accuracy"}),
+        }
+
+    def __str__(self) -> str:
+        findings = self.findings
+        lines = [
+            wording.verdict(findings),
+            f"Accuracy: {wording.accuracy(findings)} {wording.grounds(findings)}",
+            f"Next: {findings.step.reason}",
+        ]
+        return "\n".join([*lines, *(f"  {command}" for command in self.call.commands(findings.step))])
+
+    __repr__ = __str__
+
+
+def result_kind(path: PathLike) -> OutputKind:
+    suffix = Path(path).suffix.lower()
+    if suffix in (".safetensors", ".csv"):
+        other = "--save-reference (save_reference" if suffix == ".safetensors" else "--to-label (save_to_label"
+        raise UnshiftError(f"A check's result is an .html page or .json; for {path}, use {other} in Python).")
+    return _JSON if suffix == ".json" else CHECK_REPORT
+
+
+def require_one_label(task: Task) -> None:
+    if task == "multilabel":
+        raise UnshiftError(
+            "For a model with several labels an image, check gives only the verdict and works with no labels; "
+            "measure its accuracy with evaluate."
+        )
+
+
+def _file(images: ImageSet, index: int) -> str:
+    return images.files[index] if images.files else str(index)
