@@ -15,7 +15,6 @@ from unshift.drift import check
 from unshift.drift.assessment import assess
 from unshift.drift.changes import describe_changes
 from unshift.drift.comparison import Baseline
-from unshift.drift.duplicates import find_groups
 from unshift.drift.estimate import with_labels
 from unshift.drift.fixes import find_fix
 from unshift.drift.reading import Reader
@@ -46,7 +45,7 @@ def verdict(baseline, reading) -> dict:
 
 def detection(readings: Readings, source: str, target: str, shift: str) -> list[dict]:
     """From 100 images. A shift's cost is on the same images without it, and a pair's against the source's own."""
-    baseline, rng = Baseline.of(readings.source(source)[1]), np.random.default_rng(0)
+    baseline, rng = Baseline.of(readings.source(source)[1], TASK), np.random.default_rng(0)
     reading, labels = readings.target(source, target, shift)
     own, own_labels = readings.target(source, source)
     same = torch.isin(own.indices, reading.indices) if shift else slice(None)
@@ -57,7 +56,7 @@ def detection(readings: Readings, source: str, target: str, shift: str) -> list[
 
 def false_alarms(readings: Readings, source: str, kind: str) -> list[dict]:
     """Fresh images of the source: 50, all, those of half of the classes, or frames of ten scenes."""
-    baseline, rng = Baseline.of(readings.source(source)[1]), np.random.default_rng(0)
+    baseline, rng = Baseline.of(readings.source(source)[1], TASK), np.random.default_rng(0)
     reading, labels = readings.target(source, source, "frames" * (kind == "frames"))
     draws = [np.arange(len(labels))]
     if kind == "50":
@@ -69,7 +68,7 @@ def false_alarms(readings: Readings, source: str, kind: str) -> list[dict]:
 
 
 def fixes(readings: Readings, source: str, shift: str) -> list[dict]:
-    baseline, (reading, _) = Baseline.of(readings.source(source)[1]), readings.target(source, source, shift)
+    baseline, (reading, _) = Baseline.of(readings.source(source)[1], TASK), readings.target(source, source, shift)
     found, images = baseline.compare(reading, TASK), readings.images(source, readings.split, shift)
     reader = Reader(readings.model(source), warn_of_skip)
     fix = find_fix(reader, images, reading, baseline, found) if found.drifted else None
@@ -78,7 +77,7 @@ def fixes(readings: Readings, source: str, shift: str) -> list[dict]:
 
 def estimates(readings: Readings, source: str, target: str, shift: str) -> list[dict]:
     """Without labels; then with those that `to_label` asks for, and with as many drawn at random."""
-    baseline, (reading, labels) = Baseline.of(readings.source(source)[1]), readings.target(source, target, shift)
+    baseline, (reading, labels) = Baseline.of(readings.source(source)[1], TASK), readings.target(source, target, shift)
     images = readings.images(target, readings.split, shift).subset(reading.indices.tolist())
     reading, rng = replace(reading, indices=torch.arange(len(reading))), np.random.default_rng(0)
     examples = readings.images(source, "train").subset(baseline.reading.indices.tolist())
@@ -101,7 +100,7 @@ def estimates(readings: Readings, source: str, target: str, shift: str) -> list[
     records = [{"labels": "none", "truth": truth, "grounded": bool(opinion.labelling.used)} | rivals]
     records[0] |= found.accuracy._asdict()
 
-    groups = find_groups(shown, baseline.variances)
+    groups = baseline.groups(shown)
     chosen = most_telling(opinion.vectors, teachers_doubts(opinion, shown.logits.argmax(1)), [], LABELS)
     at_random = [("random", rng.permutation(len(shown))[:LABELS].tolist()) for _ in range(DRAWS)]
     for name, rows in [("chosen", chosen), *at_random]:

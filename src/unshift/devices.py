@@ -1,4 +1,4 @@
-"""Choosing the device that a model runs on."""
+"""Choosing the device that a model runs on, and its precision there."""
 
 import os
 
@@ -28,3 +28,8 @@ def resolve_device(name: str | None = None) -> torch.device:
     if count > 1:
         torch.accelerator.set_device_index(index)
     return torch.device(device.type, index)
+
+
+def has_fast_bfloat16(device: torch.device) -> bool:
+    """Whether this is a CPU with bfloat16 instructions. Large layers then take half the time, and on others longer."""
+    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16", False))

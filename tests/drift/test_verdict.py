@@ -37,6 +37,14 @@ def test_frames_of_a_few_scenes_raise_no_alarm(saved, count):
     assert f"near-duplicates of {count} scene" in str(result)
 
 
+def test_a_reference_of_a_few_products_under_a_fixed_camera_works():
+    def shots(seed, level=3):
+        return scenes(LABELS[:3]).repeat(30, 0) + np.random.default_rng(seed).normal(0, level, (90, 24, 24, 3))
+
+    assert checked(shots(1), pictures(shots(0))).drifted is False
+    assert "noisier" in checked(shots(1, 15), pictures(shots(0))).to_dict()["changes"]
+
+
 def test_a_camera_that_went_black_is_found_though_its_frames_are_all_alike(saved):
     assert checked(np.concatenate([0 * scenes()[:60], scenes()[:20]]), saved).drifted
     assert "darker" in checked(0 * scenes(), saved).to_dict()["changes"]
@@ -133,7 +141,7 @@ def test_too_few_images_are_refused(train, tmp_path):
     (folder / "000.png").write_bytes(b"cut")
     with pytest.warns(UserWarning, match="Skipped"), pytest.raises(UnshiftError, match="few has 19"):
         checked(scenes(), folder)
-    with pytest.raises(UnshiftError, match="near-duplicates of only 3"):
+    with pytest.raises(UnshiftError, match="copies of only 3"):
         checked(scenes(), pictures(scenes()[:3].repeat(10, 0)))
 
 

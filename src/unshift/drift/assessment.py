@@ -61,7 +61,7 @@ def assess(
     if teacher:
         others = others[: max(MOST_ASKED // 2, MOST_ASKED - len(labelled))]
     reading = Reading.joined([labelled, others])
-    groups = find_groups(reading, reference.baseline.variances if reference else guessed_variances(reading))
+    groups = reference.baseline.groups(reading) if reference else find_groups(reading, guessed_variances(reading))
 
     opinion = accuracy = None
     if teacher:

@@ -8,7 +8,7 @@ from sklearn.cluster import kmeans_plusplus
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from unshift.drift.duplicates import find_groups, firsts, variances
+from unshift.drift.duplicates import find_copies, find_groups, firsts, variances
 from unshift.drift.reading import Reading
 from unshift.drift.two_sample import Effect, mean_difference, mix_distance, mixture_distance, unusual_share
 from unshift.models.task import Task
@@ -16,6 +16,7 @@ from unshift.npc.shift_score import FLOOR, Detector, fit_detector
 
 LEVEL = 0.01  # of each of the five tests, so that together they stay under 5%
 LEAST_SIZES = {"features": 0.18, "statistics": 0.2, "unusual": 0.1, "confidence": 0.15, "class_mix": 0.15}
+FEWEST_DISTINCT = 10  # images in a reference
 
 _FEWEST_IN_STRATUM = 5
 _IMAGES_A_CLUSTER = 20
@@ -51,14 +52,22 @@ class Baseline:
     """What the tests need of a reference: one of each group of its near-duplicates, and how much it varies."""
 
     reading: Reading
-    variances: tuple[float, float]
+    variances: tuple[float, float] | None  # None if its images are all near-duplicates of a few
+    mix: Tensor  # how often the model answers with each class
 
     @staticmethod
-    def of(reading: Reading) -> "Baseline":
-        return Baseline(reading[firsts(find_groups(reading))], variances(reading))
+    def of(reading: Reading, task: Task) -> "Baseline":
+        mix, rows = ticks(reading, task).mean(0), firsts(find_groups(reading))
+        if len(rows) < FEWEST_DISTINCT:  # a few products under a fixed camera: to be alike is what these images do
+            return Baseline(reading[firsts(find_copies(reading))], None, mix)
+        return Baseline(reading[rows], variances(reading), mix)
+
+    def groups(self, images: Reading) -> Tensor:
+        """Of near-duplicates, by the reference's measure."""
+        return find_copies(images) if self.variances is None else find_groups(images, self.variances)
 
     def compare(self, images: Reading, task: Task) -> Comparison:
-        reference, groups = self.reading, find_groups(images, self.variances)
+        reference, groups = self.reading, self.groups(images)
         distinct, strata = firsts(groups), _strata(reference, task)
         features, weights = mixture_distance(reference.features, strata, images.features[distinct])
         scale = reference.statistics.std(0) + FLOOR
@@ -73,6 +82,9 @@ class Baseline:
             ),
             "class_mix": mix_distance(ticks(reference, task), ticks(images[distinct], task)),
         }
+        # Leaving out near-duplicates thins some classes more than others, so the whole mix must have moved too.
+        moved = (ticks(images, task).mean(0) - self.mix).abs().sum() / 2
+        effects["class_mix"] = effects["class_mix"]._replace(size=min(effects["class_mix"].size, moved.item()))
         distances, nearest = torch.cdist(images.features, reference.features).min(1)
         novelty = distances / _to_nearest_other(reference.features).median().clamp_min(1e-6)
         novelty = novelty + oddness / usual_oddness.median().clamp_min(1e-6)

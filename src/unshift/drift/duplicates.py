@@ -20,6 +20,11 @@ def find_groups(reading: Reading, usual: tuple[float, float] = (0.0, 0.0)) -> Te
     return group_duplicates(features, looks)
 
 
+def find_copies(reading: Reading) -> Tensor:
+    """A group number for each image, which only its exact copies share."""
+    return torch.cat([reading.looks, reading.traits], 1).round(decimals=5).unique(dim=0, return_inverse=True)[1]
+
+
 def variances(reading: Reading) -> tuple[float, float]:
     return reading.features.var(0).sum().item(), reading.looks.var(0).sum().item()
 
@@ -31,11 +36,10 @@ def guessed_variances(reading: Reading) -> tuple[float, float]:
 
 
 def firsts(groups: Tensor) -> Tensor:
-    """The first row of each group."""
+    """The first row of each group, in order."""
     rows = torch.arange(len(groups))
-    return torch.zeros(int(groups.max()) + 1, dtype=torch.int64).scatter_reduce(
-        0, groups, rows, "amin", include_self=False
-    )
+    found = torch.full((int(groups.max()) + 1,), len(groups))
+    return found.scatter_reduce(0, groups, rows, "amin").sort().values
 
 
 def _directions(values: Tensor, usual: float) -> Tensor:

@@ -60,8 +60,8 @@ class Findings:
     def class_mix(self) -> list[Share]:
         """The classes that occur, the most changed or else the most common first."""
         now = ticks(self.sample, self.model.task).mean(0).tolist()
-        then = ticks(self.reference.baseline.reading, self.model.task).mean(0).tolist() if self.reference else None
-        shares = [Share(name, now[at], then and then[at]) for at, name in enumerate(self.class_names)]  # type: ignore[arg-type]
+        then = self.reference.baseline.mix.tolist() if self.reference else [None] * len(now)
+        shares = map(Share, self.class_names, now, then)
         occurring = (each for each in shares if each.images or each.reference)
         return sorted(occurring, key=lambda each: -abs(each.images - (each.reference or 0)))
 

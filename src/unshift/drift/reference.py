@@ -2,31 +2,29 @@
 
 import os
 import warnings
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
 
 import torch
-from pydantic import BaseModel, Field, NonNegativeFloat, PositiveInt, ValidationError
+from pydantic import BaseModel, NonNegativeFloat, PositiveInt, ValidationError
 
 from unshift.data.imageset import ImageSet
 from unshift.data.labels import match_labels
 from unshift.data.preprocessing import Preprocessing
 from unshift.data.sources import ImageSources, open_images
-from unshift.drift.comparison import Baseline
+from unshift.drift.comparison import FEWEST_DISTINCT, Baseline
 from unshift.drift.reading import FEWEST_IMAGES, MOST_IMAGES, Reader, Reading
 from unshift.errors import UnshiftError
 from unshift.files import PathLike
 from unshift.models.loading import count_outputs
 from unshift.models.model import Model
 from unshift.npc.fingerprint import fingerprint, same_values
-from unshift.npc.record import Fingerprint
+from unshift.npc.record import Fingerprint, Share
 from unshift.teacher.neighbours import kappa
 from unshift.tensorfile import FileFormat
 
 FORMAT = FileFormat("reference", version=1, max_bytes=2**28)
 
-_FEWEST_DISTINCT = FEWEST_IMAGES // 2
 _LEAST_KAPPA = 0.3  # between the model's answers and folders that really are its classes
 _STORED = ("features", "logits", "statistics", "traits")  # nothing that shows a picture
 
@@ -35,8 +33,9 @@ class Record(BaseModel):
     name: str
     count: PositiveInt
     files: list[str]  # of the rows
-    accuracy: Annotated[float, Field(ge=0, le=1)] | None  # where class folders gave labels
-    variances: tuple[NonNegativeFloat, NonNegativeFloat]
+    accuracy: Share | None  # where class folders gave labels
+    variances: tuple[NonNegativeFloat, NonNegativeFloat] | None
+    mix: list[Share]
     model: str
     weights: Fingerprint
     preprocessing: Preprocessing
@@ -63,10 +62,10 @@ def is_saved(reference: object) -> bool:
 def read_reference(reader: Reader, source: ImageSources) -> Reference:
     model, images = reader.model, open_images(source, split="train")
     reading = reader.sample(images)
-    baseline = Baseline.of(reading)
-    if len(baseline.reading) < _FEWEST_DISTINCT:
+    baseline = Baseline.of(reading, model.task)
+    if len(baseline.reading) < FEWEST_DISTINCT:
         raise UnshiftError(
-            f"The reference {images.name} holds near-duplicates of only {len(baseline.reading)} different images; "
+            f"The reference {images.name} holds copies of only {len(baseline.reading)} different images; "
             f"give at least {FEWEST_IMAGES} that differ."
         )
     images, accuracy = _labelled(model, images, reading)
@@ -77,6 +76,7 @@ def read_reference(reader: Reader, source: ImageSources) -> Reference:
         files=[_printable(images.files[index]) if images.files else str(index) for index in rows],
         accuracy=accuracy,
         variances=baseline.variances,
+        mix=baseline.mix.tolist(),
         model=model.title,
         weights=fingerprint(model.module),
         preprocessing=model.preprocessing,
@@ -100,16 +100,18 @@ def load_reference(reader: Reader, path: PathLike) -> Reference:
             f"give the model the same options, or {again}."
         )
     count, example = len(record.files), reader.example()
-    whole = _FEWEST_DISTINCT <= count <= MOST_IMAGES and all(
+    whole = FEWEST_DISTINCT <= count <= MOST_IMAGES and all(
         name in tensors and tensors[name].shape == (count, getattr(example, name).shape[1]) for name in _STORED
     )
-    if not whole or not all(tensors[name].isfinite().all() for name in _STORED):
+    if (
+        not whole
+        or len(record.mix) != example.logits.shape[1]
+        or not all(tensors[name].isfinite().all() for name in _STORED)
+    ):
         raise FORMAT.damaged(path, "its tensors do not fit its record")
-    values = {"indices": torch.arange(count), "looks": torch.zeros(count, 0)}
-    values |= {name: tensors[name].float() for name in _STORED}
-    return Reference(
-        record, Baseline(Reading(*(values[each.name] for each in fields(Reading))), record.variances), None
-    )
+    stored = {name: tensors[name].float() for name in _STORED}
+    reading = Reading(indices=torch.arange(count), looks=torch.zeros(count, 0), **stored)
+    return Reference(record, Baseline(reading, record.variances, torch.tensor(record.mix)), None)
 
 
 def _labelled(model: Model, images: ImageSet, reading: Reading) -> tuple[ImageSet, float | None]:

@@ -64,7 +64,7 @@ def _most_changed(findings: Findings) -> list[Pair]:
         return Thumbnail("", caption, file)
 
     order = comparison.novelty.argsort(descending=True, stable=True)
-    rows = order[firsts(comparison.groups[order]).sort().values[:_PAIRS_SHOWN]]
+    rows = order[firsts(comparison.groups[order])[:_PAIRS_SHOWN]]
     nearest, images = comparison.nearest[rows], findings.images
     own, theirs = (
         [each.nonzero().flatten().tolist() for each in ticks(reading, model.task)]

@@ -13,6 +13,7 @@ from huggingface_hub.errors import RemoteEntryNotFoundError
 from torch import Tensor
 
 from unshift.data.preprocessing import Preprocessing
+from unshift.devices import has_fast_bfloat16
 from unshift.errors import UnshiftError, first_line
 from unshift.teacher.cache import cached
 from unshift.training import digest, seeded
@@ -30,8 +31,8 @@ class Encoder:
         try:
             with seeded(0):  # a classifier's checkpoint leaves an unused pooler random
                 model, self._processor, self._tokenizer = _load(name)
-            self._model = model.requires_grad_(False).eval().to(device)
             self.fingerprint = digest(weight.flatten()[:: 1 + weight.numel() // 1024] for weight in model.parameters())
+            self._model = model.requires_grad_(False).eval().to(device)
             self._embed(torch.zeros(1, 3, *self.preprocessing(0).size))
         except Exception as error:  # the hub, its HTTP client and each architecture fail in their own ways
             raise UnshiftError(f"Cannot load the teacher {name} ({first_line(error)}).") from error
@@ -79,12 +80,11 @@ class Encoder:
         options = {"pixel_values": inputs.to(self.device)} | (
             {"interpolate_pos_encoding": True} if self._any_size else {}
         )
-        if self.reads_text:
-            return self._model.get_image_features(**options).pooler_output.cpu()
-        output = self._model(**options)
-        if hasattr(getattr(self._model, "embeddings", None), "cls_token"):
-            return output.last_hidden_state[:, 0].cpu()
-        return output.pooler_output.flatten(1).cpu()
+        with torch.autocast("cpu", enabled=has_fast_bfloat16(self.device)):
+            output = (self._model.get_image_features if self.reads_text else self._model)(**options)
+        if not self.reads_text and hasattr(getattr(self._model, "embeddings", None), "cls_token"):
+            return output.last_hidden_state[:, 0].float().cpu()
+        return output.pooler_output.flatten(1).float().cpu()
 
 
 def _load(name: str) -> tuple[Any, Any, Any]:
