@@ -225,7 +225,7 @@ def answer(scores: np.ndarray, metadata: dict) -> str:
 def main(model: str, *paths: str) -> None:
     session = onnxruntime.InferenceSession(model)
     metadata = {key: json.loads(value) for key, value in session.get_modelmeta().custom_metadata_map.items()}
-    (outputs,) = session.run(None, {"images": prepare(list(paths), metadata["preprocessing"])})
+    (outputs,) = session.run(["logits"], {"images": prepare(list(paths), metadata["preprocessing"])})
     for path, scores in zip(paths, outputs, strict=True):
         print(path, answer(scores, metadata), sep="\t")
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from benchmarks.safety.real_shifts import GROUPS, RESNET
-from unshift.adaptation.source import _logistic_regression
+from unshift.adaptation.source import fit_head
 from unshift.corruptions import SUITES, corrupt, image_rng
 from unshift.corruptions.camera import CAMERA_SHIFTS
 from unshift.corruptions.pictures import to_picture, to_pixels
@@ -87,7 +87,7 @@ class Readings:
         """The head, and the reading and the classes of the images that it was fitted to."""
         reading, labels = self.stock(domain, "train")
         rows = slice(len(labels) // 2 if self.split == "train" else 0, None)
-        head = _logistic_regression(reading.features[rows], labels[rows].numpy(), False).requires_grad_(False)
+        head = fit_head(reading.features[rows], labels[rows].numpy(), False).requires_grad_(False)
         return head, replace(reading[rows], logits=head(reading.features[rows])), labels[rows]
 
     def target(self, source: str, domain: str, shift: str = "") -> tuple[Reading, torch.Tensor]:

@@ -19,9 +19,9 @@ from unshift.loading import load
 from unshift.models.model import Model
 
 IMAGENET_MODELS = [
-    "timm/densenet121.tv_in1k",
+    "timm/densenet121.ra_in1k",
     "timm/efficientnet_b0.ra_in1k",
-    "timm/inception_v3.tf_in1k",
+    "timm/inception_v3.tv_in1k",
     "timm/mobilenetv3_large_100.ra_in1k",
     "timm/resnet50.a1_in1k",
 ]

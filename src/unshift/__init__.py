@@ -1,4 +1,4 @@
-"""Keep a trained image classifier accurate when its input shifts, without labels or retraining.
+"""Keep a trained image model accurate when its input shifts, with few labels or none.
 
 The names in `__all__` are the public interface. Submodules are internal and may change.
 """
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from unshift.corruptions import corrupt
     from unshift.data.datasets.generation import corrupt_folder
     from unshift.data.sources import LabelTable
+    from unshift.drift import check, save_reference
     from unshift.errors import UnshiftError
     from unshift.evaluation import evaluate
     from unshift.export import export_onnx
@@ -35,6 +36,7 @@ __all__ = [
     "adapt",
     "adda",
     "calibrate",
+    "check",
     "corrupt",
     "corrupt_folder",
     "describe",
@@ -42,6 +44,7 @@ __all__ = [
     "export_onnx",
     "load",
     "predict",
+    "save_reference",
     "train",
     "tune",
     "write_predictions",
@@ -60,6 +63,7 @@ _HOMES = {
     "adapt": "adaptation",
     "adda": "adaptation",
     "calibrate": "npc",
+    "check": "drift",
     "corrupt": "corruptions",
     "corrupt_folder": "data.datasets.generation",
     "describe": "inspection",
@@ -67,6 +71,7 @@ _HOMES = {
     "export_onnx": "export",
     "load": "loading",
     "predict": "prediction",
+    "save_reference": "drift",
     "train": "training",
     "tune": "npc",
     "write_predictions": "prediction",

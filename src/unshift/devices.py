@@ -1,8 +1,10 @@
 """Choosing the device that a model runs on, and its precision there."""
 
 import os
+from collections.abc import Callable
 
 import torch
+from torch import Tensor
 
 from unshift.errors import UnshiftError
 
@@ -30,6 +32,14 @@ def resolve_device(name: str | None = None) -> torch.device:
     return torch.device(device.type, index)
 
 
-def has_fast_bfloat16(device: torch.device) -> bool:
-    """Whether this is a CPU with bfloat16 instructions. Large layers then take half the time, and on others longer."""
-    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16", False))
+@torch.no_grad()
+def gains_from_bfloat16(model: Callable[[Tensor], Tensor], images: Tensor) -> bool:
+    """Whether autocast suits a large model: on a CPU with bfloat16 instructions, it takes half the time."""
+    if not (images.is_cpu and torch.cpu.get_capabilities().get("avx512_bf16", False)):
+        return False
+    exact = model(images)
+    try:
+        with torch.autocast("cpu"):
+            return bool((model(images) - exact).norm() < 0.1 * exact.norm())
+    except RuntimeError:  # a layer that mixes types
+        return False

@@ -6,6 +6,7 @@ import os
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +44,8 @@ def export_onnx(
 ) -> None:
     """Write the model as one float32 ONNX file with standard operators, from `images` of any batch size to `logits`.
 
+    A model with a calibration has a second output, `shift_score`.
+
     The file takes its name only after ONNX Runtime has given the model's own results with it, on the example and on
     shifted copies of it. Its metadata holds the preprocessing, the class names and the task.
 
@@ -69,7 +72,7 @@ def export_onnx(
     if not isinstance(example, Tensor) or example.ndim != 4 or not len(example) or not example.is_floating_point():
         raise UnshiftError("The example must be a float tensor of (batch, channels, height, width).")
     example = example.detach().to("cpu", torch.float32)
-    exported = _Logits(shadow(_module(model, strength)), as_rows=isinstance(model, Model))
+    exported = _Outputs(shadow(_module(model, strength)), example.shape[2:], as_rows=isinstance(model, Model))
     exported.to("cpu", torch.float32).eval()
     metadata = _metadata(model, exported, example, preprocessing, labels)
 
@@ -81,15 +84,21 @@ def export_onnx(
         _check(partial, exported, example)
 
 
-class _Logits(nn.Module):
-    def __init__(self, model: nn.Module, as_rows: bool = False) -> None:
+class _Outputs(nn.Module):
+    """Returns a tensor for each of its `names`."""
+
+    def __init__(self, model: nn.Module, size: Sequence[int], as_rows: bool = False) -> None:
         super().__init__()
         self.model = model
         self.as_rows = as_rows
+        self.scored = isinstance(model, NPC) and not model.size_mismatch(size)
+        self.names = ["logits", "shift_score"] if self.scored else ["logits"]
 
-    def forward(self, images: Tensor) -> Tensor:
-        scores = scores_of(self.model(images))
-        return scores.reshape(images.shape[0], -1) if self.as_rows else scores
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        model: Any = self.model
+        output, *shift_score = model.with_shift_score(images) if self.scored else [model(images)]
+        scores = scores_of(output)
+        return scores.reshape(images.shape[0], -1) if self.as_rows else scores, *shift_score
 
 
 def _module(model: nn.Module, strength: float | None) -> nn.Module:
@@ -104,7 +113,7 @@ def _module(model: nn.Module, strength: float | None) -> nn.Module:
 
 def _metadata(
     model: nn.Module,
-    exported: nn.Module,
+    exported: _Outputs,
     example: Tensor,
     preprocessing: Preprocessing | None,
     labels: Sequence[str] | None,
@@ -114,6 +123,8 @@ def _metadata(
     preprocessing = preprocessing or getattr(model, "preprocessing", None)
     if isinstance(preprocessing, Preprocessing):
         metadata["preprocessing"] = preprocessing.model_dump(mode="json")
+    if exported.scored:
+        metadata["shift_threshold"] = exported.model.shift_threshold
     described = isinstance(model, Model | NPC)
     labels = getattr(model, "classes", None) if labels is None and described else labels
     if labels is not None:
@@ -130,13 +141,13 @@ def _metadata(
     return metadata | {"task": str(task), "activated": task.activated}
 
 
-def _convert(model: nn.Module, example: Tensor) -> Any:
+def _convert(model: _Outputs, example: Tensor) -> Any:
     pair = example[:1].repeat(2, 1, 1, 1)  # tracing would take a batch of one for a constant size
     try:
         with _quietly(), torch.no_grad():
             program = torch.export.export(model, (pair,), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},), strict=False)
             graph = torch.onnx.export(
-                program, input_names=["images"], output_names=["logits"], opset_version=OPSET, verbose=False
+                program, input_names=["images"], output_names=model.names, opset_version=OPSET, verbose=False
             )
     except UnshiftError:
         raise
@@ -147,7 +158,19 @@ def _convert(model: nn.Module, example: Tensor) -> Any:
         node.metadata_props.clear()  # stack traces, with this machine's paths
         if node.domain:
             raise UnshiftError(f"The model cannot be exported: {node.domain}::{node.op_type} is not standard ONNX.")
+        _as_pooling(node)
     return graph
+
+
+def _as_pooling(node: Any) -> None:
+    """ONNX Runtime pools a map in its fast layout for convolutions, and leaves that layout for a mean."""
+    if node.op_type != "ReduceMean" or len(node.inputs) != 2 or node.attributes.get_int("keepdims", 1) != 1:
+        return
+    maps, axes = node.inputs
+    if maps.shape and len(maps.shape) == 4 and axes.const_value and sorted(axes.const_value.numpy() % 4) == [2, 3]:
+        node.op_type = "GlobalAveragePool"
+        node.attributes.clear()
+        node.resize_inputs(1)
 
 
 def _check(path: Path, model: nn.Module, example: Tensor) -> None:
@@ -159,12 +182,12 @@ def _check(path: Path, model: nn.Module, example: Tensor) -> None:
     try:
         session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
         batches = (first + noise, torch.cat([example[:4], 0.5 * first, first - noise]))
-        results = [torch.from_numpy(session.run(None, {"images": batch.numpy()})[0]) for batch in batches]
+        results = [map(torch.from_numpy, session.run(None, {"images": batch.numpy()})) for batch in batches]
     except Exception as error:  # ONNX Runtime's errors share no base class
         raise UnshiftError(f"ONNX Runtime cannot run the exported model: {first_line(error)}.") from error
-    for batch, result in zip(batches, results, strict=True):
-        with torch.no_grad():
-            expected = model(batch.clone())
+    with torch.no_grad():
+        eager = [output for batch in batches for output in model(batch.clone())]
+    for result, expected in zip(chain(*results), eager, strict=True):
         if result.shape != expected.shape or not (result - expected).norm() <= _TOLERANCE * expected.norm():
             raise UnshiftError("The exported model gives other results in ONNX Runtime, so it was not written.")
 

@@ -51,6 +51,16 @@ def placement(model: nn.Module) -> tuple[torch.device, torch.dtype]:
     return torch.device("cpu"), torch.float32
 
 
+@torch.no_grad()
+def fastest_layout(model: Callable[[Tensor], object], images: Tensor) -> torch.memory_format:
+    """Convolutions are a quarter faster with channels last, which a model that calls `view` may refuse."""
+    try:
+        model(images.contiguous(memory_format=torch.channels_last))
+    except RuntimeError:
+        return torch.contiguous_format
+    return torch.channels_last
+
+
 def _calls_aten(module: fx.GraphModule) -> bool:
     return any(isinstance(node.target, torch._ops.OpOverload) for node in module.graph.nodes)
 

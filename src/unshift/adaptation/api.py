@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from unshift.adaptation.domains import require_enough, warn_of_skip
+from unshift.adaptation.domains import require_enough
 from unshift.adaptation.findings import gather_findings
 from unshift.adaptation.network import joined, require_one_class_an_image
 from unshift.adaptation.outputs import Outputs
@@ -24,7 +24,7 @@ from unshift.data.labels import match_labels
 from unshift.data.loading import OnSkip
 from unshift.data.sources import ImageSources, Labels, open_images, read_labels
 from unshift.devices import resolve_device
-from unshift.errors import UnshiftError, unknown_name
+from unshift.errors import UnshiftError, unknown_name, warn_of_skip
 from unshift.files import PathLike
 from unshift.models.loading import count_outputs
 from unshift.models.model import Model

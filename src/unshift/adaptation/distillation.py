@@ -10,10 +10,12 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from unshift.adaptation.domains import Domain
 from unshift.adaptation.head import class_weights
+from unshift.adaptation.hints import HintLoss
 from unshift.adaptation.network import Network, classify
 from unshift.adaptation.schedule import SMALL_ENCODER, is_large, rounds
-from unshift.adaptation.student import StudentStage, batch_norms
+from unshift.adaptation.student import LABEL_SMOOTHING, StudentStage, batch_norms
 from unshift.adaptation.views import PhotoViews, safe_photo_views
+from unshift.devices import gains_from_bfloat16
 from unshift.modules import placement
 from unshift.teacher.neighbours import class_shares
 
@@ -27,8 +29,9 @@ _FEWEST_EPOCHS, _MOST_EPOCHS = 4, 40
 _SHORTEST_EPOCH = 256  # images
 _VIEW_SHARE = 0.8  # of the side
 _PROBED_IMAGES = 96
+_HINT_WEIGHT = 6.0
 # A pretrained layer's rate, as a share of its weights' size, which differs tenfold between training recipes.
-_RELATIVE_RATE = 0.003
+_RELATIVE_RATE = 0.0045
 _RELATIVE_RATE_WITHOUT_BATCH_NORM = 0.001
 
 
@@ -38,6 +41,8 @@ class Lesson:
 
     domain: Domain
     probabilities: Tensor
+    hints: Tensor | None = None  # the teacher's embeddings
+    features: Tensor | None = None  # the student's own at the start, where there are hints
 
 
 class DistillationStage(StudentStage):
@@ -65,9 +70,25 @@ class DistillationStage(StudentStage):
             network, max(ROUNDS, self.epochs * max(len(target.domain), _SHORTEST_EPOCH) // self.batch_size)
         )
         self.rounds = rounds(self.steps, ROUNDS)
-        self.optimise(self._groups(learning_rate, costly=affordable < _FEWEST_EPOCHS), fused=True)
+        self.bfloat16 = self.large and gains_from_bfloat16(
+            network.logits, target.domain.inputs(torch.arange(2), self.device)
+        )
+        groups, self.hint_loss = self._groups(learning_rate, costly=affordable < _FEWEST_EPOCHS), None
+        if target.hints is not None and target.features is not None:
+            taught = ~torch.isin(torch.arange(len(target.hints)), held_out)
+            self.hint_loss = HintLoss(target.features[taught], target.hints[taught]).to(self.device)
+            groups.append(([self.hint_loss.weight], _RELATIVE_RATE * _size(self.hint_loss.weight)))
+        self.optimise(groups, fused=True)
+        self.parts |= {"hints": self.hint_loss} if self.hint_loss else {}
 
-    def batches(self, count: int, progress: float) -> Iterator[tuple[Tensor, Tensor]]:
+    def loss(self, views: Tensor, labels: Tensor, *hints: Tensor) -> Tensor:
+        with torch.autocast("cpu", enabled=self.bfloat16):
+            features = self.student.encoder(views).float()
+        task = self.student.task
+        loss = task.loss(task.logits(self.student.classifier(features)), labels, label_smoothing=LABEL_SMOOTHING)
+        return loss + _HINT_WEIGHT * self.hint_loss(features, *hints) if self.hint_loss else loss
+
+    def batches(self, count: int, progress: float) -> Iterator[tuple[Tensor, ...]]:
         # A pretrained model does better with its statistics fixed. Dropout stays off: the views are noise enough.
         for layer in batch_norms(self.student):
             layer.train(not self.large)
@@ -79,9 +100,10 @@ class DistillationStage(StudentStage):
             draws.append((self.source, _draw(class_weights(self.source.probabilities.argmax(1)), count, anchors)))
         return (self._batch([(lesson, rows[step]) for lesson, rows in draws]) for step in range(count))
 
-    def _batch(self, parts: list[tuple[Lesson, Tensor]]) -> tuple[Tensor, Tensor]:
+    def _batch(self, parts: list[tuple[Lesson, Tensor]]) -> tuple[Tensor, ...]:
         images = torch.cat([self._view(lesson.domain, rows, self.views) for lesson, rows in parts])
-        return images, torch.cat([lesson.probabilities[rows] for lesson, rows in parts]).to(self.device)
+        hints = [lesson.hints[rows].to(self.device) for lesson, rows in parts if lesson.hints is not None]
+        return images, torch.cat([lesson.probabilities[rows] for lesson, rows in parts]).to(self.device), *hints
 
     def _view(self, domain: Domain, rows: Tensor, views: PhotoViews) -> Tensor:
         return domain.inputs(rows, self.device, change=views)

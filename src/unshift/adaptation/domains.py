@@ -16,7 +16,7 @@ from unshift.data.loading import OnSkip, load_pixels, require_readable
 from unshift.data.preprocessing import Preprocessing
 from unshift.data.reservoir import Reservoir
 from unshift.data.sources import is_image_source, open_images
-from unshift.errors import UnshiftError
+from unshift.errors import UnshiftError, warn_of_skip
 from unshift.models.model import Model
 from unshift.progress import progress_bar
 from unshift.teacher.neighbours import shrunk, thumbnails
@@ -111,10 +111,6 @@ def as_inputs(images: Any, model: Model | None, *, progress: bool) -> Images:
         raise UnshiftError("A bare module does not say how to prepare image files; pass a Model from unshift.load.")
     opened = open_images(images, split="train").unlabelled()
     return read_domain(opened, model.preprocessing, on_skip=warn_of_skip, progress=progress).sample_inputs()
-
-
-def warn_of_skip(index: int, error: UnshiftError) -> None:
-    warnings.warn(f"Skipped: {error}", stacklevel=2)
 
 
 def gather_domains(source: Images, target: Images, seed: int) -> tuple[Tensor, Tensor]:

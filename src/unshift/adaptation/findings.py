@@ -1,13 +1,15 @@
 """Gathering what the report shows, while the images are still in memory."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from unshift.adaptation.candidates import Candidate, read
-from unshift.adaptation.result import Findings
+from unshift.adaptation.diagnosis import diagnose
 from unshift.adaptation.search import Search
+from unshift.adaptation.selection import Checkpoint
 from unshift.adaptation.testing import Tested
 from unshift.data.pixels import to_bytes
 from unshift.models.model import Model
@@ -17,6 +19,26 @@ from unshift.reporting.environment import hardware, versions
 
 _THUMBNAILS = 48
 _FEATURES_SHOWN = 250
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What the report shows below the verdict."""
+
+    target: str
+    facts: dict[str, Any]
+    classes: list[str]
+    candidates: list[dict[str, Any]]
+    before: Tensor  # each target image's class
+    after: Tensor
+    changed: list[Thumbnail]
+    history: list[Checkpoint]  # ADDA's, if it ran
+    features: list[Tensor]  # if ADDA was chosen: of the source, and of the target before and after
+    tested: Tested | None
+
+    @property
+    def problems(self) -> list[str]:
+        return diagnose(self.history) if self.history else []
 
 
 def gather_findings(search: Search, chosen: Candidate, model: Model, tested: Tested | None) -> Findings:
@@ -38,7 +60,7 @@ def gather_findings(search: Search, chosen: Candidate, model: Model, tested: Tes
         "Source": f"{problem.source.images.name}, {len(problem.source):,} images" if problem.source else "none",
         "Seed": search.options.seed,
         "Hardware": hardware(placement(problem.network)[0]),
-        "Versions": ", ".join(map(" ".join, versions().items())),
+        "Versions": ", ".join(map(" ".join, versions(model).items())),
     }
     candidates = [
         {

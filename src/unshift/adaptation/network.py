@@ -129,16 +129,6 @@ def check_runs(network: Network, images: Tensor) -> None:
 
 
 @torch.no_grad()
-def fastest_layout(network: Network, images: Tensor) -> torch.memory_format:
-    """Convolutions are a quarter faster with channels last, which a model that calls `view` may refuse."""
-    try:
-        network(images.contiguous(memory_format=torch.channels_last))
-    except RuntimeError:
-        return torch.contiguous_format
-    return torch.channels_last
-
-
-@torch.no_grad()
 def encode(network: Network, images: Tensor) -> tuple[Tensor, Tensor]:
     """Flat features and logits, in eval mode."""
     network.eval()

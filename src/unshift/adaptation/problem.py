@@ -8,7 +8,7 @@ import torch
 
 from unshift.adaptation.candidates import read
 from unshift.adaptation.domains import MOST_IMAGES, Domain, read_domain, require_enough
-from unshift.adaptation.network import Network, check_runs, fastest_layout, own_copy, split_at_head
+from unshift.adaptation.network import Network, check_runs, own_copy, split_at_head
 from unshift.adaptation.source import confirm_labels, matched_source
 from unshift.data.imageset import ImageSet
 from unshift.data.labels import match_labels, with_labels
@@ -16,6 +16,7 @@ from unshift.data.loading import OnSkip
 from unshift.errors import UnshiftError
 from unshift.models.loading import count_outputs
 from unshift.models.model import Model
+from unshift.modules import fastest_layout
 from unshift.teacher.names import describe_classes
 
 MOST_TAUGHT = 5000  # images of a domain, but for ADDA. More add hours, and little accuracy.

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from sklearn.manifold import TSNE
 from torch import Tensor
 
-from unshift.adaptation.result import Findings
+from unshift.adaptation.findings import Findings
 from unshift.adaptation.selection import Checkpoint, chosen_checkpoint
 from unshift.adaptation.verdict import Verdict
 from unshift.files import PathLike

@@ -3,35 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from torch import Tensor
-
-from unshift.adaptation.diagnosis import diagnose
-from unshift.adaptation.selection import Checkpoint
-from unshift.adaptation.testing import Tested
+from unshift.adaptation.findings import Findings
 from unshift.adaptation.verdict import Verdict
 from unshift.files import PathLike
 from unshift.models.model import Model
-from unshift.reporting import Thumbnail
-
-
-@dataclass(frozen=True)
-class Findings:
-    """What the report shows below the verdict."""
-
-    target: str
-    facts: dict[str, Any]
-    classes: list[str]
-    candidates: list[dict[str, Any]]
-    before: Tensor  # each target image's class
-    after: Tensor
-    changed: list[Thumbnail]
-    history: list[Checkpoint]  # ADDA's, if it ran
-    features: list[Tensor]  # if ADDA was chosen: of the source, and of the target before and after
-    tested: Tested | None
-
-    @property
-    def problems(self) -> list[str]:
-        return diagnose(self.history) if self.history else []
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ from unshift.adaptation.candidates import (
 from unshift.adaptation.diagnosis import describe
 from unshift.adaptation.distillation import DistillationStage, Lesson
 from unshift.adaptation.head import absent_classes
+from unshift.adaptation.hints import principal_directions
 from unshift.adaptation.network import Network
 from unshift.adaptation.problem import MOST_TAUGHT, Problem
 from unshift.adaptation.run import run_adda
@@ -31,7 +32,7 @@ from unshift.adaptation.student import batch_norms
 from unshift.files import PathLike
 from unshift.teacher import Labelling, Teacher, label_images
 from unshift.teacher.labelling import is_sure
-from unshift.teacher.neighbours import Graph, class_shares, directions
+from unshift.teacher.neighbours import Graph, class_shares, directions, join
 from unshift.teacher.trust import parts_merged_classes
 from unshift.training import RunState
 
@@ -63,6 +64,7 @@ class Search:
     options: Options
     candidates: list[Candidate] = field(default_factory=list)
     labelling: Labelling | None = None
+    hints: Tensor | None = None  # the teacher's embeddings of the target
     history: list[Checkpoint] = field(default_factory=list)  # ADDA's, if it ran
 
     def __post_init__(self) -> None:
@@ -168,6 +170,7 @@ class Search:
                 pixel_max=self.target.preprocessing.pixel_max,
                 progress=self.options.progress,
             )
+            self.hints = principal_directions(join(embeddings))
         else:
             embeddings, opinions, objections = [self._own_embeddings()], {}, {}
         rows = {index: row for row, index in enumerate(self.target.indices.tolist())}
@@ -210,5 +213,7 @@ class Search:
         network = (
             with_head(start, labelling, ~torch.isin(torch.arange(len(folds)), held_out)) if heads else start.network
         )
-        stage = DistillationStage(network, Lesson(self.target, labelling.targets), anchors, held_out, **options.student)
+        assert start.reading is not None
+        lesson = Lesson(self.target, labelling.targets, self.hints if heads else None, start.reading.features)
+        stage = DistillationStage(network, lesson, anchors, held_out, **options.student)
         self.candidates.append(student_candidate(method, stage, options.state, options.seed, options.progress))

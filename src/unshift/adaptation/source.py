@@ -22,12 +22,13 @@ from unshift.models.loading import count_outputs, noise_images
 from unshift.models.model import Model
 from unshift.modules import placement
 from unshift.progress import progress_bar
-from unshift.teacher.neighbours import kappa
+from unshift.teacher.neighbours import group_means, kappa
 from unshift.training import train
 
 _LENET_IMAGES_SEEN = 75_000
 _MOST_EPOCHS = 60
 _INVERSE_PENALTY = 100  # on features of unit length
+_MOST_REGRESSED = 1000  # classes. Each step of the regression takes images times classes.
 _DATE = re.compile(r"(?<!\d)(19|20)\d\d[-_. ]?[01]\d|\d\d?[-_.]\d\d?[-_.](19|20)\d\d")
 _LEAST_KAPPA = 0.3  # between a model's answers on its source and folders that really are its classes
 
@@ -104,7 +105,7 @@ def confirm_labels(source: Domain, answers: Tensor, classes: int) -> bool:
 
 
 def with_new_head(model: Model, images: ImageSet, *, on_skip: OnSkip | None = None, progress: bool = False) -> Model:
-    """The model with a head for the images' classes, fitted to its frozen features by logistic regression."""
+    """The model with a head for the images' classes, fitted to its frozen features."""
     require_one_class_an_image(model)
     images = _without_missing_labels(require_labels(images))
     assert images.labels is not None
@@ -127,7 +128,7 @@ def with_new_head(model: Model, images: ImageSet, *, on_skip: OnSkip | None = No
             advance(len(batch.indices))
     require_readable(images, kept)
 
-    head = _logistic_regression(torch.cat(features), labels[kept], one_logit=model.task == "binary")
+    head = fit_head(torch.cat(features), labels[kept], one_logit=model.task == "binary")
     headed = joined(Network(network.encoder, head.to(*placement(model.module))), model.plain)
     return headed.replace(classes=[images.classes[label] for label in present])
 
@@ -148,13 +149,25 @@ def _is_stock(model: Model) -> bool:
     return sum(class_key(name.partition(",")[0]) in own for name in imagenet_classes().values()) >= 900
 
 
-def _logistic_regression(features: Tensor, labels: np.ndarray, one_logit: bool) -> nn.Linear:
+def fit_head(features: Tensor, labels: np.ndarray, one_logit: bool) -> nn.Linear:
     centre = features.mean(0)
     length = (features - centre).norm(dim=1).mean().clamp_min(1e-12)
-    fitted = LogisticRegression(C=_INVERSE_PENALTY, max_iter=1000).fit(((features - centre) / length).numpy(), labels)
-    weight, bias = (torch.tensor(values, dtype=features.dtype) for values in (fitted.coef_, fitted.intercept_))
+    scaled = (features - centre) / length
+    if labels.max() < _MOST_REGRESSED:
+        fitted = LogisticRegression(C=_INVERSE_PENALTY, max_iter=1000).fit(scaled.numpy(), labels)
+        weight, bias = (torch.tensor(values, dtype=features.dtype) for values in (fitted.coef_, fitted.intercept_))
+    else:
+        weight, bias = _linear_discriminant(scaled, torch.from_numpy(labels))
     if len(weight) == 1 and not one_logit:  # scikit-learn gives two classes one logit
         weight, bias = torch.cat([-weight, weight]) / 2, torch.cat([-bias, bias]) / 2
     head = nn.Linear(features.shape[1], len(weight), device="meta")
     head.load_state_dict({"weight": weight.contiguous() / length, "bias": bias - weight @ centre / length}, assign=True)
     return head
+
+
+def _linear_discriminant(features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """The weights and biases of LDA, for features of unit length. The covariance is shrunk, as classes may be tiny."""
+    means, width = group_means(features, labels), features.shape[1]
+    within = features - means[labels]
+    weight = torch.linalg.solve(within.T @ within / len(within) + torch.eye(width) / width, means.T).T
+    return weight, -(weight * means).sum(1) / 2

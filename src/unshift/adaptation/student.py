@@ -13,7 +13,7 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 from unshift.adaptation.network import Network
 from unshift.training.state import Part
 
-_LABEL_SMOOTHING = 0.1
+LABEL_SMOOTHING = 0.1
 _WARM_UP_STEPS = 20
 _VALUES_PER_DRAW = 2**20
 
@@ -36,8 +36,11 @@ class StudentStage(ABC):
         }
 
     @abstractmethod
-    def batches(self, count: int, progress: float) -> Iterator[tuple[Tensor, Tensor]]:
-        """Views with their labels, for a round that ends at this share of all steps. Also sets the student's mode."""
+    def batches(self, count: int, progress: float) -> Iterator[tuple[Tensor, ...]]:
+        """The arguments of `loss`, for a round that ends at this share of all steps. Also sets the student's mode."""
+
+    def loss(self, views: Tensor, labels: Tensor, *_: Tensor) -> Tensor:
+        return self.student.task.loss(self.student.logits(views), labels, label_smoothing=LABEL_SMOOTHING)
 
     def start_from(self, network: Network) -> None:
         self.student.load_state_dict(network.state_dict())
@@ -48,11 +51,11 @@ class StudentStage(ABC):
         average = get_ema_multi_avg_fn(max(0, 1 - 2 / len(steps)))
         averaged, trained = self._floats(self.network), self._floats(self.student)
         losses = []
-        for step, (images, labels) in zip(steps, batches, strict=True):
+        for step, batch in zip(steps, batches, strict=True):
             scale = min(1, (step + 1) / _WARM_UP_STEPS, 2 * (1 - step / self.steps))
             for group in self.optimizer.param_groups:
                 group["lr"] = scale * group["rate"]
-            loss = self.student.task.loss(self.student.logits(images), labels, label_smoothing=_LABEL_SMOOTHING)
+            loss = self.loss(*batch)
             self.optimizer.zero_grad()
             loss.backward()
             self.optimizer.step()

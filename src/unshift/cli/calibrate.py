@@ -10,7 +10,7 @@ from unshift.files import check_writable
 
 _IMAGES = "Clean images, without need of labels: a folder, or mnist, usps, svhn or cifar10, as NAME or NAME:DIR."
 _SHIFTS = "What to tune for: all (default), held-out, or corruptions' names with commas between."
-_START = "A tuned calibration, or a model with a ready one, to start tuning from. It saves most of the steps."
+_START = "A tuned calibration, or a model with a ready one, to start tuning from; or none. Default: one that fits."
 _QUANTILES = "Points kept of each channel's distribution. Fewer make a smaller file."
 
 
@@ -20,9 +20,7 @@ def calibrate(
     output: options.Output,
     tune: Annotated[bool, Option("--tune", help="Also fit the correction to the model. Slower, and better.")] = False,
     shifts: Annotated[list[str] | None, Option("--shifts", metavar="NAMES", help=_SHIFTS)] = None,
-    steps: Annotated[
-        int | None, Option("--steps", metavar="N", min=1, help="Tuning steps. Default: to suit the model.")
-    ] = None,
+    steps: Annotated[int | None, Option("--steps", metavar="N", min=1, help="The most tuning steps to take.")] = None,
     start: Annotated[str | None, Option("--start", metavar="FILE|MODEL", help=_START)] = None,
     quantiles: Annotated[int | None, Option("--quantiles", metavar="N", min=2, max=4096, help=_QUANTILES)] = None,
     weights: options.Weights = None,
@@ -62,7 +60,9 @@ def calibrate(
     clean, wanted = open_images(images, split="train", download=download, limit=limit), _shift_names(shifts)
     if tune:
         check_tuning(len(clean), wanted)
-    earlier = (ready_calibration(start) or npc.Calibration.load(start)) if start else None
+    earlier: Any = {None: "auto", "auto": "auto", "none": None}.get(start, start)
+    if earlier not in ("auto", None):
+        earlier = ready_calibration(earlier) or npc.Calibration.load(earlier)
     loaded = inputs.open_model(
         model,
         weights=weights,

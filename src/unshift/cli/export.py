@@ -19,10 +19,11 @@ def export(
     resize: options.Resize = None,
     pixel_max: options.PixelMax = None,
 ) -> None:
-    """Write the model as an ONNX file, corrected if it has a calibration.
+    """Write the model as an ONNX file.
 
-    The file has standard operators only, takes any batch size, and holds the preprocessing, class names and task in
-    its metadata. It is checked in ONNX Runtime before it takes its name.
+    With a calibration it is corrected, and also gives each image's shift score. The file has standard operators only,
+    takes any batch size, and holds the preprocessing, class names and task in its metadata.
+    It is checked in ONNX Runtime before it takes its name.
 
     Example:
       unshift export --model timm/resnet50.a1_in1k -o resnet50.onnx

@@ -1,1 +1,1 @@
-"""A plain and a corrected ResNet-18 on a few shifted photos."""
+"""The whole story on digits: a model, two shifts that break it, and the cures."""

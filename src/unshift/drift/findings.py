@@ -14,7 +14,7 @@ from unshift.drift.fixes import Fix
 from unshift.drift.reading import Reading
 from unshift.drift.reference import Reference
 from unshift.models.model import Model
-from unshift.npc.tuning.tune import MIN_IMAGES
+from unshift.npc.tuning.preparation import MIN_IMAGES
 from unshift.teacher import Accuracy
 
 

@@ -87,5 +87,5 @@ def _facts(findings: Findings) -> dict[str, str]:
         f"{findings.distinct:,} without near-duplicates",
         "Reference": f"{reference.record.name}: {reference.record.count:,}" if reference else "None",
         "Teacher": " and ".join(assessment.teacher if assessment else []) or "None",
-        "Software": ", ".join(f"{name} {version}" for name, version in versions().items()),
+        "Software": ", ".join(f"{name} {version}" for name, version in versions(findings.model).items()),
     }

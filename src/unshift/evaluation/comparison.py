@@ -68,7 +68,7 @@ def compare(
         "origin": data.origin if data.parts else "as given, with no corruption",
         "order": protocol.order,
         "seed": protocol.seed,
-        "versions": versions(),
+        "versions": versions(model),
     }
     runner = Runner(model, lineup.methods, streams, batch_size, execution)
     tally = runner.run(settings)

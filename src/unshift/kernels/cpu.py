@@ -1,21 +1,16 @@
 """The CPU kernel: threaded, vectorised numba, compiled on first use and cached on disk."""
 
 import math
-import threading
-from functools import cache
 
-import numba
 import torch
 from torch import Tensor
 
+from unshift.kernels.cpu_jobs import run
 from unshift.kernels.cpu_loops import run_parallel, run_serial
 from unshift.kernels.reference import Correction, Relu
 from unshift.kernels.simd import LANES
 
-_MIN_VALUES_TO_SHARE = 8192
 _FLOORS = {Relu.NONE: (-math.inf, -math.inf), Relu.BEFORE: (0.0, -math.inf), Relu.AFTER: (-math.inf, 0.0)}
-_caller = threading.local()
-_pool_in_use = threading.Lock()  # numba's own thread pool aborts when two threads enter it
 
 
 def takes(planes: Tensor) -> bool:
@@ -79,23 +74,4 @@ def _launch(
         layer_table.shape[1] - 1,
         float(layer_strength),
     )
-    threads = torch.get_num_threads() if images * channels * positions >= _MIN_VALUES_TO_SHARE else 1
-    if threads == 1 or not _pool_in_use.acquire(False):
-        run_serial(*job)
-        return
-    try:
-        if getattr(_caller, "threads", None) != threads:  # numba has a count for each thread, and is slow to tell it
-            numba.set_num_threads(min(threads, _pool_size()))
-            _caller.threads = threads
-        run_parallel(threads, *job)
-    finally:
-        _pool_in_use.release()
-
-
-@cache
-def _pool_size() -> int:
-    """Start numba's pool. That resets the OpenMP thread count, which torch shares."""
-    torch_threads = torch.get_num_threads()
-    numba.get_num_threads()
-    torch.set_num_threads(torch_threads)
-    return numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+    run(run_serial, run_parallel, images * channels * positions, job)

@@ -10,15 +10,25 @@ import numpy as np
 from numba import njit
 
 from unshift.kernels.reference import CHANNEL, LAYER, MIN_RANGE, MIN_RANK_SPAN
-from unshift.kernels.simd import LANES, at_least, gather_pairs, load, maximum, minimum, scratch, splat, store, truncate
+from unshift.kernels.simd import (
+    LANES,
+    at_least,
+    gather_pairs,
+    inlined,
+    load,
+    maximum,
+    minimum,
+    scratch,
+    splat,
+    store,
+    truncate,
+)
 
 LOW, HIGH, EXTENT, SCALE, BASE, HINGES = (slot * LANES for slot in range(6))  # HINGES: their excess, then their bends
 BINS = CHANNEL.bins
 GROUP_VECTORS, LAYER_VECTORS = 5 + BINS, 5 + LAYER.bins
 GROUP_FLOATS, LAYER_FLOATS = GROUP_VECTORS * LANES, LAYER_VECTORS * LANES
 CHANNEL_KNOTS, LAYER_KNOTS = (tuple(map(np.float32, spacing.knots())) for spacing in (CHANNEL, LAYER))
-
-inlined = njit(forceinline=True, error_model="numpy")
 
 
 @inlined

@@ -1,14 +1,11 @@
 """The CPU kernel's passes over memory: find the range, sum the hinges, apply the map. The last two hit the cache."""
 
-import hashlib
-import inspect
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit, prange
 
-from unshift.kernels import cpu_knots, reference, simd
+from unshift.kernels.cpu_jobs import compiled
 from unshift.kernels.cpu_knots import (
     BINS,
     CHANNEL_KNOTS,
@@ -27,16 +24,18 @@ from unshift.kernels.cpu_knots import (
     fit_map,
     from_unit,
     hinge,
-    inlined,
     interpolate,
     set_bends,
     set_range,
     to_unit,
 )
+from unshift.kernels.cpu_moments import MOST_COLUMNS, match_columns, match_plane
 from unshift.kernels.reference import LAYER_SAMPLES, LAYER_STRIDE
 from unshift.kernels.simd import (
     LANES,
     advance,
+    inlined,
+    lane_numbers,
     largest,
     load,
     maximum,
@@ -50,7 +49,7 @@ from unshift.kernels.simd import (
     total,
 )
 
-_BLOCK_GROUPS = 256 // LANES  # channels-last: this many groups side by side, for long runs of memory
+_BLOCK_GROUPS = MOST_COLUMNS // LANES
 _BLOCK_VECTORS = _BLOCK_GROUPS * GROUP_VECTORS
 _TILE_ROWS = 8
 _RUN = 32 * LANES  # values of a plane that are summed in one go
@@ -70,7 +69,7 @@ class Job(NamedTuple):
     floor_before: float
     floor_after: float
     table: int
-    quantiles: int
+    quantiles: int  # 0 for moment matching
     mix: int
     mix_stride: int
     layer_table: int
@@ -78,25 +77,14 @@ class Job(NamedTuple):
     layer_strength: float
 
 
-def _cached(**options: bool) -> Callable[[Callable[..., None]], Any]:
-    """Compile, and keep the code on disk. numba notices changes to this file only, so the name covers the others."""
-    sources = "".join(map(inspect.getsource, (cpu_knots, reference, simd)))
-
-    def compiled(function: Callable[..., None]) -> Any:
-        function.__qualname__ += "_" + hashlib.sha256(sources.encode()).hexdigest()[:8]
-        return njit(cache=True, nogil=True, error_model="numpy", **options)(function)
-
-    return compiled
-
-
-@_cached()
+@compiled()
 def run_serial(*fields: Any) -> None:
     job = Job(*fields)
     layers = _fit_layers(job)
     _run_share(job, layers, 0, 1)
 
 
-@_cached(parallel=True)
+@compiled(parallel=True)
 def run_parallel(threads: int, *fields: Any) -> None:
     layers = _fit_layers(Job(*fields))  # before any thread overwrites the values that it samples
     for share in prange(threads):
@@ -110,13 +98,27 @@ def _run_share(job: Job, layers: Any, share: int, shares: int) -> None:
     while at < stop:
         image, first = divmod(at, groups)
         layer = advance(pointer(layers.ctypes.data), image * LAYER_FLOATS)
-        if job.channels_last:
-            count = min(_BLOCK_GROUPS, groups - first, stop - at)
+        count = min(_BLOCK_GROUPS, groups - first, stop - at) if job.channels_last else 1
+        if job.quantiles == 0:
+            _match_moments(job, image, first * LANES, count)
+        elif job.channels_last:
             _correct_columns(job, image, first * LANES, count, layer)
         else:
-            count = 1
             _correct_planes(job, image, first * LANES, layer)
         at += count
+
+
+@inlined
+def _match_moments(job: Job, image: int, channel: int, count: int) -> None:
+    size, before, after = job.positions, job.floor_before, job.floor_after
+    for own in range(channel, channel + 1 if job.channels_last else min(channel + LANES, job.channels)):
+        start = image * job.channels * size + own * (1 if job.channels_last else size)
+        source, result = advance(pointer(job.source), start), advance(pointer(job.result), start)
+        table, mix = _tables(job, image, own)
+        if job.channels_last:
+            match_columns(source, result, size, job.channels, count * LANES, table, mix, before, after)
+        else:
+            match_plane(source, result, size, table, mix, before, after)
 
 
 @njit(error_model="numpy")
@@ -127,7 +129,7 @@ def _correct_planes(job: Job, image: int, channel: int, layer: Any) -> None:
     source, result = advance(pointer(job.source), start), advance(pointer(job.result), start)
     table, mix = _tables(job, image, channel)
     _prefetch_next_rows(job, table)
-    rows = minimum(_lane_numbers(), lanes - 1)
+    rows = minimum(lane_numbers(), lanes - 1)
     group = scratch(GROUP_VECTORS)
     for lane in range(lanes):
         group[LOW + lane], group[HIGH + lane] = _plane_range(advance(source, lane * size), size)
@@ -157,7 +159,7 @@ def _sum_plane(plane: Any, size: int, group: Any, knots: Any, lane: int) -> None
     # The last vector overlaps the one before it. Its repeated lanes count as zeros, which have no excess.
     whole = (size - 1) // LANES * LANES
     repeated = whole + LANES - size
-    fresh = minimum(maximum(_lane_numbers() - (repeated - 1), 0.0), 1.0)
+    fresh = minimum(maximum(lane_numbers() - (repeated - 1), 0.0), 1.0)
     tail = to_unit(own, load(plane, size - LANES)) * fresh
     for knot in range(len(knots) - 1):
         store(excess, knot * LANES, hinge(knots, knot, tail) - knots[knot])
@@ -206,7 +208,7 @@ def _correct_columns(job: Job, image: int, channel: int, count: int, layer: Any)
     for index in range(count):
         table, _ = _tables(job, image, channel + index * LANES)
         _prefetch_next_rows(job, table)
-        set_range(advance(block, index * GROUP_FLOATS), job.floor_before, table, job.quantiles, _lane_numbers())
+        set_range(advance(block, index * GROUP_FLOATS), job.floor_before, table, job.quantiles, lane_numbers())
 
     for top in range(0, size, _TILE_ROWS):
         for index in range(count):
@@ -218,7 +220,7 @@ def _correct_columns(job: Job, image: int, channel: int, count: int, layer: Any)
     for index in range(count):
         group = advance(block, index * GROUP_FLOATS)
         table, mix = _tables(job, image, channel + index * LANES)
-        fit_map(group, size, table, job.quantiles, _lane_numbers(), mix, layer, job.layer_strength != 0)
+        fit_map(group, size, table, job.quantiles, lane_numbers(), mix, layer, job.layer_strength != 0)
 
     for top in range(0, size, _TILE_ROWS):
         for index in range(count):
@@ -279,11 +281,3 @@ def _prefetch_next_rows(job: Job, table: Any) -> None:
     floats = LANES * (job.quantiles + 1)
     for at in range(floats, 2 * floats, _CACHE_LINE):
         prefetch(table, at)
-
-
-@inlined
-def _lane_numbers() -> Any:
-    numbers = scratch(1)
-    for lane in range(LANES):
-        numbers[lane] = lane
-    return load(numbers, 0)

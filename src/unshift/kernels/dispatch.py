@@ -1,10 +1,13 @@
 """Choose the fastest implementation that can run, be traced, or be differentiated."""
 
+import warnings
+from functools import cache
 from importlib.util import find_spec
 
 import torch
 from torch import Tensor
 
+from unshift.errors import first_line
 from unshift.kernels import cpu, reference
 from unshift.kernels.reference import Correction, Relu
 
@@ -50,12 +53,30 @@ def _kernel(planes: Tensor, correction: Correction, relu: Relu, overwrite: bool)
     if not (fits and images and planes.device == table.device == mix.device == layer_table.device):
         return reference.correct(planes, correction, relu)
     if planes.is_cuda:
-        from unshift.kernels import gpu  # Triton is slow to import
+        if not triton_runs_on(planes.device):
+            return _laid_out_like(planes, reference.correct(planes, correction, relu))
+        from unshift.kernels import gpu
 
         result = gpu.correct(planes, correction, relu, overwrite=overwrite)
     else:
         result = cpu.correct(planes, correction, relu, overwrite=overwrite)
     return result if result is planes else _laid_out_like(planes, result)
+
+
+@cache
+def triton_runs_on(device: torch.device) -> bool:
+    """Triton needs a C compiler and a recent card, and shows what it lacks only at its first launch."""
+    try:
+        from unshift.kernels import gpu  # Triton is slow to import
+
+        table, mix = torch.ones(16, 1, device=device), torch.ones(1, 16, 4, device=device)
+        gpu.correct(torch.ones(1, 16, 16, device=device), Correction(table, mix, table), Relu.AFTER, overwrite=True)
+    except Exception as error:  # the compiler, the assembler and the driver each have their own
+        warnings.warn(
+            f"Triton cannot run here ({first_line(error)}), so plain torch corrects, more slowly.", stacklevel=2
+        )
+        return False
+    return True
 
 
 def _laid_out_like(planes: Tensor, result: Tensor) -> Tensor:

@@ -1,13 +1,12 @@
 """The GPU kernel: Triton, with no host synchronisation, so that CUDA graphs capture it."""
 
-from functools import cache
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from triton import cdiv, next_power_of_2
+from triton import cdiv
 
-from unshift.kernels.gpu_programs import LAYER_FLOATS, correct_tile, fit_layer
+from unshift.kernels.gpu_programs import LAYER_FLOATS, correct_tile, fit_layer, match_moments_tile
 from unshift.kernels.reference import Correction, Relu
 
 
@@ -25,46 +24,26 @@ def correct(planes: Tensor, correction: Correction, relu: Relu, *, overwrite: bo
     result = source if overwrite or source is not planes else torch.empty_like(source)
     table, mix, layer_table, layer_strength = correction
     tile = tile or choose_tile(positions, channels_last)
-    layers = table  # not read without a layer term
+    shape = {"channels": channels, "positions": positions, "channels_last": channels_last}
+    shape |= {"relu_before": relu == Relu.BEFORE}
+    options = shape | {"relu_after": relu == Relu.AFTER, "mix_stride": mix.stride(0) if mix.shape[0] > 1 else 0}
+    options |= {"tile_channels": tile.channels, "tile_positions": tile.positions, "unroll": tile.unroll}
+    grid, quantiles = (images * cdiv(channels, tile.channels),), table.shape[1] - 1
     with torch.cuda.device_of(planes):
+        if not quantiles:
+            match_moments_tile[grid](source, result, table, mix, **options, num_warps=tile.warps)
+            return result
+        layers = table  # not read without a layer term
         if layer_strength:
-            layers = table.new_empty(images, LAYER_FLOATS.value)
-            fit_layer[(images,)](
-                source,
-                layers,
-                layer_table,
-                float(layer_strength),
-                channels=channels,
-                positions=positions,
-                quantiles=layer_table.shape[1] - 1,
-                channels_last=channels_last,
-                relu_before=relu == Relu.BEFORE,
-            )
-        correct_tile[(images * cdiv(channels, tile.channels),)](
-            source,
-            result,
-            table,
-            mix,
-            layers,
-            mix.stride(0) if mix.shape[0] > 1 else 0,
-            channels=channels,
-            positions=positions,
-            quantiles=table.shape[1] - 1,
-            channels_last=channels_last,
-            relu_before=relu == Relu.BEFORE,
-            relu_after=relu == Relu.AFTER,
-            layered=bool(layer_strength),
-            tile_channels=tile.channels,
-            tile_positions=tile.positions,
-            unroll=tile.unroll,
-            num_warps=tile.warps,
-        )
+            layers, layer_quantiles = table.new_empty(images, LAYER_FLOATS.value), layer_table.shape[1] - 1
+            fit_layer[(images,)](source, layers, layer_table, float(layer_strength), quantiles=layer_quantiles, **shape)
+        options |= {"quantiles": quantiles, "layered": bool(layer_strength)}
+        correct_tile[grid](source, result, table, mix, layers, **options, num_warps=tile.warps)
     return result
 
 
-@cache
 def choose_tile(positions: int, channels_last: bool) -> Tile:
+    """There are few, as each is compiled anew."""
     if channels_last:
         return Tile(32, 16, 4, 2)
-    across = min(max(next_power_of_2(positions) // 8, 8), 512)
-    return Tile(max(512 // across, 1) if positions > 64 else 16, across, 4, 2)
+    return Tile(1, 512, 4, 2) if positions > 2048 else Tile(16, 32, 4, 2)

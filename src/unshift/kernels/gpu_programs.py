@@ -11,13 +11,16 @@ from unshift.kernels import reference
 BINS, KNOTS = tl.constexpr(reference.CHANNEL.bins), tl.constexpr(reference.CHANNEL.knots())
 LAYER_BINS, LAYER_KNOTS = tl.constexpr(reference.LAYER.bins), tl.constexpr(reference.LAYER.knots())
 MIN_RANGE = tl.constexpr(reference.MIN_RANGE)
+VARIANCE_FLOOR, MEAN_FLOOR = tl.constexpr(reference.VARIANCE_FLOOR), tl.constexpr(reference.MEAN_FLOOR)
+MIN_VARIANCE = tl.constexpr(reference.MIN_VARIANCE)
 MIN_RANK_SPAN = tl.constexpr(reference.MIN_RANK_SPAN)
 LAYER_SAMPLES = tl.constexpr(reference.LAYER_SAMPLES)
 LAYER_STRIDE = tl.constexpr(reference.LAYER_STRIDE)
 LAYER_FLOATS = tl.constexpr(3 + reference.LAYER.bins)  # a layer term's map: low, scale and its value at each knot
 
 
-@triton.jit(do_not_specialize=["mix_stride"])
+# Sizes are no constants, or each site and each image size would be compiled anew.
+@triton.jit(do_not_specialize=["mix_stride", "quantiles"])
 def correct_tile(
     source,
     result,
@@ -25,9 +28,9 @@ def correct_tile(
     mix,
     layers,
     mix_stride,
-    channels: tl.constexpr,
-    positions: tl.constexpr,
-    quantiles: tl.constexpr,
+    channels,
+    positions,
+    quantiles,
     channels_last: tl.constexpr,
     relu_before: tl.constexpr,
     relu_after: tl.constexpr,
@@ -37,16 +40,11 @@ def correct_tile(
     unroll: tl.constexpr,
 ):
     """Some channels of one image, in three passes: the range, the hinges' sums, the map. The last two hit the cache."""
-    tiles: tl.constexpr = (channels + tile_channels - 1) // tile_channels
-    image = (tl.program_id(0) // tiles).to(tl.int64)
-    channel = tl.program_id(0) % tiles * tile_channels + tl.arange(0, tile_channels)[:, None]
-    position = tl.arange(0, tile_positions)[None, :]
-    step: tl.constexpr = channels if channels_last else 1
-    offsets = channel * (1 if channels_last else positions) + position * step
-    source += image * channels * positions + offsets
-    result += image * channels * positions + offsets
-    exists = channel < channels
-    row = tl.minimum(channel, channels - 1)
+    image, row, exists, position, offsets, step = _place(
+        channels, positions, channels_last, tile_channels, tile_positions
+    )
+    source += offsets
+    result += offsets
     table += row * (quantiles + 1)
 
     lows = tl.full((tile_channels, tile_positions), float("inf"), tl.float32)
@@ -86,20 +84,81 @@ def correct_tile(
         inside = exists & (position < positions - start)
         values = tl.load(source + start * step, inside, other=0.0, eviction_policy="evict_first").to(tl.float32)
         mapped = _interpolate(at_knots, KNOTS, BINS, (values - low) * scale) + values * 0.0  # the product keeps a NaN
-        if relu_after:
-            mapped = tl.maximum(mapped, 0.0, propagate_nan=tl.PropagateNan.ALL)
-        tl.store(result + start * step, mapped, inside)
+        tl.store(result + start * step, _relu(mapped, relu_after), inside)
+
+
+@triton.jit(do_not_specialize=["mix_stride"])
+def match_moments_tile(
+    source,
+    result,
+    table,
+    mix,
+    mix_stride,
+    channels,
+    positions,
+    channels_last: tl.constexpr,
+    relu_before: tl.constexpr,
+    relu_after: tl.constexpr,
+    tile_channels: tl.constexpr,
+    tile_positions: tl.constexpr,
+    unroll: tl.constexpr,
+):
+    """Some channels of one image, in two passes: the sums, and the straight line."""
+    image, row, exists, position, offsets, step = _place(
+        channels, positions, channels_last, tile_channels, tile_positions
+    )
+    source += offsets
+    result += offsets
+    sums = tl.zeros((tile_channels, tile_positions), tl.float32)
+    squares = sums
+    for start in tl.range(0, positions, tile_positions, loop_unroll_factor=unroll):
+        values = tl.load(source + start * step, exists & (position < positions - start), other=0.0).to(tl.float32)
+        values = _relu(values, relu_before)
+        sums += values
+        squares += values * values
+
+    mean, target = tl.sum(sums, 1, keep_dims=True) / positions, tl.load(table + row)
+    variance = tl.sum(squares, 1, keep_dims=True) / positions - (1 - MEAN_FLOOR) * mean * mean
+    variance += tl.maximum(VARIANCE_FLOOR * target * target, MIN_VARIANCE)
+    mix += image * mix_stride + row * 4
+    pull = tl.load(mix + 1) * target * tl.sqrt((1 + VARIANCE_FLOOR) / variance)
+    gain, bias = tl.load(mix) + pull, (tl.load(mix + 2) - pull) * mean + tl.load(mix + 3)
+
+    for start in tl.range(0, positions, tile_positions, loop_unroll_factor=unroll):
+        inside = exists & (position < positions - start)
+        values = tl.load(source + start * step, inside, other=0.0, eviction_policy="evict_first").to(tl.float32)
+        tl.store(result + start * step, _relu(_relu(values, relu_before) * gain + bias, relu_after), inside)
 
 
 @triton.jit
+def _place(channels, positions, channels_last: tl.constexpr, tile_channels: tl.constexpr, tile_positions: tl.constexpr):
+    """Where this program's tile lies. `row` is each channel's number, kept in bounds; `step` is a position's stride."""
+    tiles = tl.cdiv(channels, tile_channels)
+    image = (tl.program_id(0) // tiles).to(tl.int64)
+    channel = tl.program_id(0) % tiles * tile_channels + tl.arange(0, tile_channels)[:, None]
+    position = tl.arange(0, tile_positions)[None, :]
+    step = channels if channels_last else 1
+    offsets = position * channels + channel if channels_last else channel * positions + position
+    offsets += image * channels * positions
+    return image, tl.minimum(channel, channels - 1), channel < channels, position, offsets, step
+
+
+@triton.jit
+def _relu(values, wanted: tl.constexpr):
+    if wanted:
+        values = tl.maximum(values, 0.0, propagate_nan=tl.PropagateNan.ALL)
+    return values
+
+
+@triton.jit(do_not_specialize=["channels", "positions", "quantiles"])
 def fit_layer(
     source,
     layers,
     table,
     strength,
-    channels: tl.constexpr,
-    positions: tl.constexpr,
-    quantiles: tl.constexpr,
+    channels,
+    positions,
+    quantiles,
     channels_last: tl.constexpr,
     relu_before: tl.constexpr,
 ):
@@ -122,7 +181,7 @@ def fit_layer(
 
 
 @triton.jit
-def _range(lows, highs, table, quantiles: tl.constexpr, relu_before: tl.constexpr):
+def _range(lows, highs, table, quantiles, relu_before: tl.constexpr):
     low, high = tl.min(lows, 1, keep_dims=True), tl.max(highs, 1, keep_dims=True)
     if relu_before:
         low, high = tl.maximum(low, 0.0), tl.maximum(high, 0.0)
@@ -137,7 +196,7 @@ def _share_above(unit, knot: tl.constexpr, following: tl.constexpr):
 
 
 @triton.jit
-def _targets(sums, knots: tl.constexpr, bins: tl.constexpr, count: tl.constexpr, table, quantiles: tl.constexpr):
+def _targets(sums, knots: tl.constexpr, bins: tl.constexpr, count, table, quantiles):
     """Each knot's target, and the mean on the unit scale."""
     targets = ()
     above = tl.full((sums[0].shape[0], 1), 1.0, tl.float32)
@@ -146,7 +205,7 @@ def _targets(sums, knots: tl.constexpr, bins: tl.constexpr, count: tl.constexpr,
         first = tl.minimum(1 - above, 1 - MIN_RANK_SPAN)
         above = above * 0.0
         if knot < bins:
-            above = tl.sum(sums[knot], 1, keep_dims=True) * (1 / count)
+            above = tl.sum(sums[knot], 1, keep_dims=True) / count
             mean += above * (knots[knot + 1] - knots[knot])
         last = tl.maximum(1 - above, first + MIN_RANK_SPAN)
         targets = targets + ((_look_up(table, last, quantiles) - _look_up(table, first, quantiles)) / (last - first),)
@@ -154,7 +213,7 @@ def _targets(sums, knots: tl.constexpr, bins: tl.constexpr, count: tl.constexpr,
 
 
 @triton.jit
-def _look_up(table, rank, quantiles: tl.constexpr):
+def _look_up(table, rank, quantiles):
     position = rank * quantiles
     cell = tl.minimum(tl.maximum(position.to(tl.int32), 0), quantiles - 1)
     below = tl.load(table + cell)

@@ -1,12 +1,18 @@
 """The definition of the fast correction, in plain torch. Every kernel is held to it.
 
-Each channel of each image is treated alone, without a sort:
+Each channel of each image is treated alone, as
+
+    out = mix[0] * a + mix[1] * target(a) + mix[2] * mean(a) + mix[3]
+
+where `target(a)` is centred on zero. *Moment matching* only rescales the values, to the target's standard deviation:
+
+    target(a) = (a - mean(a)) * target_deviation / deviation(a)
+
+*Distribution matching* is the paper's method without its sort:
 
 1. Place a few knots across its range, and share each value between the two knots around it.
 2. A knot's shares make it a run of tied ranks. As in the paper's method, it gets the mean target of those ranks.
-3. Interpolate between the knots, which gives `target(a)`, centred on zero.
-
-    out = mix[0] * a + mix[1] * target(a) + mix[2] * mean(a) + mix[3]
+3. Interpolate between the knots.
 
 Steps 1 and 3 are sums over the hinges `max(a, knot)`. So the result is continuous in the input, and vectorises.
 """
@@ -38,6 +44,8 @@ CHANNEL = Spacing(8, 1.5)
 LAYER = Spacing(24, 2.0)  # finer, because a layer's range is that of its widest channel
 MIN_RANK_SPAN = 2**-10  # a knot with no shares still needs a target
 MIN_RANGE = 1e-12
+# Added to a variance, as shares of the target's and of the squared mean, so that a flat channel is not blown up.
+VARIANCE_FLOOR, MEAN_FLOOR, MIN_VARIANCE = 2**-4, 2**-10, 1e-24
 _LONG_SUM = 1024
 LAYER_SAMPLES = 1024
 LAYER_STRIDE = 7919  # a prime, so that the sample does not line up with the rows
@@ -52,23 +60,43 @@ class Relu(IntEnum):
 
 
 class Correction(NamedTuple):
-    """What a kernel needs for one site. Tensors are contiguous float32; the tables come from `integrate`."""
+    """What a kernel needs for one site. Tensors are contiguous float32."""
 
-    table: Tensor  # (channels, quantiles + 1)
+    table: Tensor  # (channels, quantiles + 1) from `integrate`; to match moments, (channels, 1) standard deviations
     mix: Tensor  # (images or 1, channels, 4); only the last two axes need be contiguous
     layer_table: Tensor  # (1, quantiles + 1)
-    layer_strength: float = 0.0
+    layer_strength: float = 0.0  # for distribution matching only
 
 
 def integrate(targets: Tensor) -> Tensor:
     """The running integral of centred quantiles: the mean target of any run of ranks is then two look-ups."""
-    exact = targets.double()
-    return pad((exact - exact.mean(-1, keepdim=True)).cumsum(-1) / targets.shape[-1], (1, 0)).float()
+    exact = targets.cpu().double()  # not every device has float64
+    return pad((exact - exact.mean(-1, keepdim=True)).cumsum(-1) / targets.shape[-1], (1, 0)).float().to(targets.device)
 
 
 def correct(planes: Tensor, correction: Correction, relu: Relu = Relu.NONE) -> Tensor:
-    """Correct (images, channels, positions) activations."""
+    """Correct (images, channels, positions) activations. To match moments, the positions may have several axes."""
     values = planes.float().relu() if relu == Relu.BEFORE else planes.float()
+    result = (_match_moments if correction.table.shape[1] == 1 else _match_distribution)(values, correction)
+    return (result.relu() if relu == Relu.AFTER else result).to(planes.dtype)
+
+
+def gain_and_bias(mean: Tensor, mean_square: Tensor, table: Tensor, mix: Tensor) -> tuple[Tensor, Tensor]:
+    """Moment matching as a straight line. The moments and the results are (images, channels, 1)."""
+    keep, pull, mean_weight, offset = mix.split(1, dim=-1)
+    variance = mean_square - (1 - MEAN_FLOOR) * mean * mean + (VARIANCE_FLOOR * table * table).clamp(min=MIN_VARIANCE)
+    pull = pull * ((1 + VARIANCE_FLOOR) ** 0.5 * table / variance.sqrt())
+    return keep + pull, (mean_weight - pull) * mean + offset
+
+
+def _match_moments(values: Tensor, correction: Correction) -> Tensor:
+    positions = tuple(range(2, values.ndim))
+    mean, mean_square = (each.mean(positions, keepdim=True) for each in (values, values * values))
+    gain, bias = gain_and_bias(mean.flatten(2), mean_square.flatten(2), correction.table, correction.mix)
+    return values * gain.view_as(mean) + bias.view_as(mean)
+
+
+def _match_distribution(values: Tensor, correction: Correction) -> Tensor:
     shares = CHANNEL.shares(values.device)
     fit = _fit(values, correction.table, shares)
     keep, pull, mean_weight, offset = correction.mix.split(1, dim=-1)
@@ -76,8 +104,7 @@ def correct(planes: Tensor, correction: Correction, relu: Relu = Relu.NONE) -> T
     if correction.layer_strength:
         delta = _layer_delta(values, correction.layer_table, fit.knots)
         at_knots = at_knots + correction.layer_strength * delta
-    result = _interpolate(at_knots, shares, fit.hinges)
-    return (result.relu() if relu == Relu.AFTER else result).to(planes.dtype)
+    return _interpolate(at_knots, shares, fit.hinges)
 
 
 class _Fit(NamedTuple):

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import njit, types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
@@ -16,6 +16,8 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 # The features that numba compiles for. They are part of its cache's key, so cached code always has these lanes.
 _FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
 LANES = 16 if "+avx512f" in _FEATURES else 8
+
+inlined = njit(forceinline=True, error_model="numpy")
 
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INDEX = ir.IntType(32)
@@ -179,6 +181,14 @@ def gather_pairs(typing: Any, start: Any, offsets: Any) -> Any:
         return context.make_tuple(builder, signature.return_type, halves)
 
     return types.UniTuple(_VECTOR, 2)(start, offsets), generate
+
+
+@inlined
+def lane_numbers() -> Any:
+    numbers = scratch(1)
+    for lane in range(LANES):
+        numbers[lane] = lane
+    return load(numbers, 0)
 
 
 def _floats_at(context: Any) -> Any:

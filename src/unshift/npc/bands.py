@@ -6,11 +6,14 @@ Clean photos have sparse bands with typical energies. Moving toward them shrinks
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import conv2d, pad, pixel_shuffle, pixel_unshuffle
 
+from unshift import kernels
+from unshift.kernels import Correction, Relu, cpu_bands
 from unshift.modules import Constants
 
 INPUT = "input"  # the site's name; an activation's always has a colon
@@ -24,8 +27,14 @@ class Bands:
 
 
 class BandTransform(Constants):
-    """The cosine transform of half-overlapping patches. With pixels as channels, each way is a 2x2 convolution."""
+    """The cosine transform of half-overlapping patches.
 
+    With a hop's pixels as channels, each way is a transform of the colours and a 2x2 convolution for each colour.
+    """
+
+    colours: Tensor
+    cosines: Tensor
+    mixing: Tensor
     analysis: Tensor
     synthesis: Tensor
     pedestal: Tensor
@@ -33,32 +42,52 @@ class BandTransform(Constants):
 
     def __init__(self, channels: int, pedestal: Tensor, floor: Tensor) -> None:
         hop = math.isqrt(len(pedestal) // channels) // 2
-        analysis = pixel_unshuffle(cosine_basis(channels, 2 * hop), hop)
+        analysis = pixel_unshuffle(cosine_basis(1, 2 * hop), hop)
         synthesis = analysis.transpose(0, 1).flip(2, 3) / 4  # four patches cover each pixel
-        super().__init__(analysis=analysis, synthesis=synthesis, pedestal=pedestal, floor=floor[:, None, None])
-        self.hop = hop
+        super().__init__(
+            colours=_cosines(channels),
+            cosines=_cosines(2 * hop),
+            mixing=torch.kron(_cosines(channels), torch.eye(hop**2))[..., None, None],
+            analysis=analysis.repeat(channels, 1, 1, 1),
+            synthesis=synthesis.repeat(channels, 1, 1, 1),
+            pedestal=pedestal,
+            floor=floor[:, None, None],
+        )
+        self.hop, self.channels = hop, channels
 
     def coefficients(self, images: Tensor) -> Tensor:
         hop, (height, width) = self.hop, images.shape[2:]
         padded = pad(images.float(), (hop, hop + -width % hop, hop, hop + -height % hop), mode="replicate")
         # In any other order, a CPU convolution copies its input and its output.
-        blocks = pixel_unshuffle(padded, hop).contiguous(memory_format=torch.channels_last)
-        return conv2d(blocks, self.analysis, self.pedestal)
+        blocks = conv2d(pixel_unshuffle(padded, hop), self.mixing).contiguous(memory_format=torch.channels_last)
+        return conv2d(blocks, self.analysis, self.pedestal, groups=self.channels)
 
     def sizes(self, coefficients: Tensor) -> Tensor:
-        return coefficients.abs().add_(self.floor).flatten(2)
+        return coefficients.abs().add_(self.floor)
 
     def forward(self, images: Tensor, move: Callable[[Tensor], Tensor]) -> Tensor:
-        """The images after `move` has made new (images, bands, patches) sizes from theirs."""
+        """The images after `move` has made new (images, bands, rows, columns) sizes from theirs."""
         with torch.autocast(images.device.type, enabled=False):
             coefficients = self.coefficients(images)
             sizes = self.sizes(coefficients)
             moved = move(sizes)
             # In place where it can be: each of these tensors is four times the size of the images.
             growth = moved / sizes if moved.requires_grad else moved.div_(sizes)
-            change = growth.sub_(1).view_as(coefficients).mul_(coefficients)
-            pixels = pixel_shuffle(conv2d(change, self.synthesis).contiguous(), self.hop)
+            blocks = conv2d(growth.sub_(1).mul_(coefficients), self.synthesis, groups=self.channels)
+            pixels = pixel_shuffle(conv2d(blocks.contiguous(), self.mixing.transpose(0, 1)), self.hop)
         return images + pixels[:, :, : images.shape[2], : images.shape[3]].to(images.dtype)
+
+    def correct_directly(self, images: Tensor, correction: Correction) -> Tensor | None:
+        """`forward` in the CPU kernels, for a pass that `is_direct`; None for images that they do not take."""
+        own: Any = self._buffers
+        basis = cpu_bands.Basis(own["colours"], own["cosines"], own["pedestal"], own["floor"])
+        if not cpu_bands.takes(images, basis):
+            return None
+        dense = images.contiguous()
+        coefficients, sizes = cpu_bands.analyse(dense, basis)
+        moved = kernels.correct(sizes, correction, Relu.AFTER, overwrite=True)
+        result = cpu_bands.synthesise(dense, coefficients, moved.contiguous(), basis)
+        return result if dense is images else torch.empty_like(images).copy_(result)
 
 
 def cosine_basis(channels: int, side: int) -> Tensor:

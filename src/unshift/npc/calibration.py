@@ -40,6 +40,8 @@ class Calibration:
     gate: Gate | None = None
     bands: Bands | None = None
     tuning: TuningReport | None = None
+    # (channels,) target standard deviations of the sites that match moments. They act before their activation.
+    deviations: dict[str, Tensor] = field(default_factory=dict)
 
     @property
     def sites(self) -> list[str]:
@@ -65,6 +67,10 @@ class Calibration:
     def channel_targets(self, name: str) -> Tensor:
         return self.bands.targets if self.bands and name == INPUT else self.targets[name].channel
 
+    def kind(self, name: str) -> str:
+        """What the site matches: "distribution", "moments" or "nothing"."""
+        return "moments" if name in self.deviations else "distribution" if name in self.mixes else "nothing"
+
     def compact(self) -> "Calibration":
         """Targets and mixes rounded to float16 where that loses next to nothing, which halves the file."""
         targets = {
@@ -81,12 +87,14 @@ class Calibration:
             "shift_threshold": self.detector.threshold,
             "tuning": self.tuning and self.tuning.model_dump(mode="json"),
             "input_corrected": INPUT in self.mixes,
+            "input_matches": self.kind(INPUT),
             "sites": [
                 {
                     "name": name,
                     "channels": targets.channel.shape[0],
                     "quantiles": targets.channel.shape[1],
                     "strength": self._strength(name),
+                    "matches": self.kind(name),
                 }
                 for name, targets in self.targets.items()
             ],
@@ -100,6 +108,7 @@ class Calibration:
     def save(self, path: PathLike) -> None:
         """Write one safetensors file, atomically."""
         tensors = {f"mix/{name}": mix for name, mix in self.mixes.items()}
+        tensors |= {f"deviation/{name}": deviation for name, deviation in self.deviations.items()}
         for name, targets in self.targets.items():
             tensors |= {f"channel/{name}": targets.channel, f"layer/{name}": targets.layer}
         for name, part in (("detector", self.detector), ("gate", self.gate), ("bands", self.bands)):
@@ -150,6 +159,8 @@ class Calibration:
         for name in [INPUT] * bool(bands) + loaded.sites:
             if f"mix/{name}" in file.tensors:
                 loaded.mixes[name] = file.take(f"mix/{name}", experts, len(loaded.channel_targets(name)), 4)
+                if gate and f"deviation/{name}" in file.tensors:
+                    loaded.deviations[name] = file.take(f"deviation/{name}", len(loaded.channel_targets(name)))
         if file.tensors:
             raise FORMAT.damaged(path, f"{next(iter(file.tensors))} belongs to no site")
         return loaded

@@ -18,7 +18,7 @@ from unshift.npc.corrected import CorrectedModel, chosen_sites, for_model
 from unshift.npc.gate import Gate, expert_weights
 from unshift.npc.mixes import IDENTITY, uniform_mix
 from unshift.npc.shift_score import Deviations, is_comparable
-from unshift.sites import Activation, Visitor
+from unshift.sites import MAPS, Activation, Layout, Visitor
 
 
 class NPC(CorrectedModel):
@@ -71,8 +71,10 @@ class NPC(CorrectedModel):
         self._bands = BandTransform(channels, bands.pedestal, bands.floor) if bands and INPUT in mixes else None
         self._gate = _GatedMixes(calibration.gate, mixes) if calibration.gate and mixes and strength is None else None
         self._names = list(mixes)
+        self._by_moments = frozenset(calibration.deviations if strength is None else ())
         self._sites = nn.ModuleList(
-            _Site(calibration, name, mix, share * (strength or 0)) for name, mix in mixes.items()
+            _Site(calibration, name, mix, share * (strength or 0), name in self._by_moments)
+            for name, mix in mixes.items()
         )
         for part in self.children():
             if part is not self._interceptor:
@@ -125,28 +127,44 @@ class NPC(CorrectedModel):
         # All at once, because Python is several times as slow between the model's layers.
         sites = zip(self._names, self._sites, mixes, strict=True)
         corrections = {name: site.forward(mix) for name, site, mix in sites}
+        direct = kernels.is_direct(images)
         if self._bands is not None and images.numel():
-            images = self._bands(images, partial(kernels.correct, correction=corrections[INPUT], relu=Relu.AFTER))
-        return images, partial(self._correct, corrections, kernels.is_direct(images))
+            corrected = self._bands.correct_directly(images, corrections[INPUT]) if direct else None
+            if corrected is None:
+                move = partial(_apply, corrections[INPUT], MAPS, False, relu=Relu.AFTER, overwrite=False)
+                corrected = self._bands(images, move)
+            images = corrected
+        return images, partial(self._correct, corrections, direct)
 
     def _correct(
         self, corrections: dict[str, Correction], direct: bool, name: str, value: Tensor, activation: Activation
     ) -> Tensor:
         correction, (layout, _) = corrections[name], self._shapes[name]
-        source, relu = (value, Relu.BEFORE) if activation.is_relu else (activation.apply(value), Relu.NONE)
-        overwrite = activation.inplace or source is not value
-        if direct and layout == (0, 1):
-            result = kernels.correct_if_dense(source, correction, relu, overwrite)
-            if result is not None:
-                return result
-        planes = layout.planes(source)
-        result = kernels.correct(planes, correction, relu, overwrite=overwrite)
-        return source if result is planes and planes.data_ptr() == source.data_ptr() else layout.restore(result, source)
+        if activation.is_relu:
+            relu = Relu.AFTER if name in self._by_moments else Relu.BEFORE
+            return _apply(correction, layout, direct, value, relu, activation.inplace)
+        if name in self._by_moments:
+            return activation.apply(_apply(correction, layout, direct, value, Relu.NONE, activation.inplace))
+        activated = activation.apply(value)
+        return _apply(correction, layout, direct, activated, Relu.NONE, activation.inplace or activated is not value)
+
+
+def _apply(correction: Correction, layout: Layout, direct: bool, source: Tensor, relu: Relu, overwrite: bool) -> Tensor:
+    if direct and layout == MAPS:
+        result = kernels.correct_if_dense(source, correction, relu, overwrite)
+        if result is not None:
+            return result
+    # A reshape would keep ONNX Runtime from its fast layout for convolutions.
+    if torch.compiler.is_exporting() and layout == MAPS and correction.table.shape[1] == 1:
+        return kernels.correct(source, correction, relu)
+    planes = layout.planes(source)
+    result = kernels.correct(planes, correction, relu, overwrite=overwrite)
+    return source if result is planes and planes.data_ptr() == source.data_ptr() else layout.restore(result, source)
 
 
 class _Site(Constants):
-    def __init__(self, calibration: Calibration, name: str, mix: Tensor, layer_strength: float) -> None:
-        table = integrate(calibration.channel_targets(name))
+    def __init__(self, calibration: Calibration, name: str, mix: Tensor, layer_strength: float, moments: bool) -> None:
+        table = calibration.deviations[name][:, None] if moments else integrate(calibration.channel_targets(name))
         layer_table = integrate(calibration.targets[name].layer) if layer_strength else table[:1]
         if mix.shape[1:] != (len(table), 4):
             raise UnshiftError(f"The calibration's strengths for {name} do not fit its {len(table)} channels.")

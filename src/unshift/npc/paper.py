@@ -76,6 +76,8 @@ class _Layer(Constants):
 
 def calculate_correction(a: Tensor, targets: Tensor) -> Tensor:
     """Eq. 11 and 12 along the last axis. Ties share the mean of their targets, so no sort order shows."""
+    if not (a.is_cpu or a.is_cuda):  # not every device has float64
+        return calculate_correction(a.cpu(), targets.cpu()).to(a.device)
     count = a.shape[-1]
     ordered, j = a.sort()
     ranks = torch.arange(count, device=a.device)

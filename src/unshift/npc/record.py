@@ -36,6 +36,7 @@ class TuningReport(BaseModel):
     clean_agreement: Share
     harm: Share  # the clean accuracy lost, if the plain model's confidences are right
     helps: bool  # if not, the tuned calibration is the plain model
+    features: str | None = None  # the module that was matched. Agreement is then the cosine of its outputs.
 
     @property
     def gain(self) -> float:
@@ -46,6 +47,13 @@ class TuningReport(BaseModel):
             return (
                 f"Tuning cannot help this model: on {self.held_out_images} held-out images no correction gained under "
                 "synthetic shifts without harming clean images, so the tuned calibration leaves the model as it is."
+            )
+        if self.features is not None:
+            return (
+                f"Under the synthetic shifts that tuning practised on, the output of {self.features} on "
+                f"{self.held_out_images} held-out images has a cosine of {self.corrected_agreement:.3f} with its clean "
+                f"one, up from {self.plain_agreement:.3f}. Unshifted, it has {self.clean_agreement:.3f}. Neither real "
+                "shifts nor the model's own task were measured."
             )
         return (
             f"Under the synthetic shifts that tuning practised on, {self.held_out_images} held-out images keep their "

@@ -41,6 +41,7 @@ class Barycenter:
 
 def sum_sorted_channels(planes: Tensor, quantiles: int | None) -> Tensor:
     """The sum over images of each channel's sorted values."""
+    planes = planes if planes.is_cuda else planes.cpu()  # not every device has float64
     total = torch.zeros(planes.shape[1:], dtype=torch.float64, device=planes.device)
     for ordered in (_sort(planes),) if planes.is_cuda else map(_sort, planes.split(1)):  # one image fits the cache
         total += ordered.sum(0, dtype=torch.float64)
@@ -74,4 +75,4 @@ def _sort(planes: Tensor) -> Tensor:
     if planes.is_cuda:
         return planes.float().sort().values
     # NumPy's vectorised sort is ten times as fast as torch's, which also finds the indices.
-    return torch.from_numpy(np.sort(planes.float().cpu().contiguous().numpy()))
+    return torch.from_numpy(np.sort(planes.float().contiguous().numpy()))

@@ -44,7 +44,7 @@ class Summary:
         if self.shifted is not None:
             parts.append(
                 f"{self.shifted:,} ({self.shifted / self.images:.0%}) look unlike the calibration images in their "
-                "pixel statistics, which do not show every shift"
+                "pixel statistics, which do not show every shift: `unshift check` tests the folder"
             )
         return " ".join(filter(None, ["; ".join(parts) + ".", self.correction.describe(), self.size_mismatch]))
 

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -22,6 +23,7 @@ _STYLE: dict[Any, Any] = {
     "font.size": 9,
     "grid.color": "#e5e7eb",
     "legend.frameon": False,
+    "svg.fonttype": "none",  # the browser draws the text, and has fonts for any script
     "svg.hashsalt": "unshift",
     "text.parse_math": False,  # a label with two dollar signs stays text; a log axis then needs its own formatter
 }
@@ -30,7 +32,8 @@ _STYLE: dict[Any, Any] = {
 @contextmanager
 def figure_style() -> Iterator[None]:
     """Draw inside this block, or decorate the drawing function with `@figure_style()`."""
-    with matplotlib.rc_context(_STYLE):
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
         yield
 
 

@@ -20,3 +20,6 @@ class Layout(NamedTuple):
         if self == (0, 1):
             return planes.view(like.shape)
         return planes.view(like.movedim(tuple(self), (0, 1)).shape).movedim((0, 1), tuple(self))
+
+
+MAPS = Layout(0, 1)  # a convolution's

@@ -8,13 +8,13 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 import numpy as np
-import pooch
+import platformdirs
 import torch
 from torch import Tensor
 
 
 def cache_file() -> Path:
-    return Path(os.environ.get("UNSHIFT_CACHE") or pooch.os_cache("unshift"), "embeddings.sqlite")
+    return Path(os.environ.get("UNSHIFT_CACHE") or platformdirs.user_cache_dir("unshift"), "embeddings.sqlite")
 
 
 def cached(embed: Callable[[Tensor], Tensor], inputs: Tensor, fingerprint: str) -> Tensor:

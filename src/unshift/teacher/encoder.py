@@ -13,7 +13,7 @@ from huggingface_hub.errors import RemoteEntryNotFoundError
 from torch import Tensor
 
 from unshift.data.preprocessing import Preprocessing
-from unshift.devices import has_fast_bfloat16
+from unshift.devices import gains_from_bfloat16
 from unshift.errors import UnshiftError, first_line
 from unshift.teacher.cache import cached
 from unshift.training import digest, seeded
@@ -33,7 +33,9 @@ class Encoder:
                 model, self._processor, self._tokenizer = _load(name)
             self.fingerprint = digest(weight.flatten()[:: 1 + weight.numel() // 1024] for weight in model.parameters())
             self._model = model.requires_grad_(False).eval().to(device)
-            self._embed(torch.zeros(1, 3, *self.preprocessing(0).size))
+            probe = torch.zeros(1, 3, *self.preprocessing(0).size, device=device)
+            self._run(probe)
+            self._bfloat16 = gains_from_bfloat16(self._run, probe)
         except Exception as error:  # the hub, its HTTP client and each architecture fail in their own ways
             raise UnshiftError(f"Cannot load the teacher {name} ({first_line(error)}).") from error
 
@@ -75,13 +77,14 @@ class Encoder:
     def _any_size(self) -> bool:
         return "interpolate_pos_encoding" in inspect.signature(self._model.forward).parameters
 
-    @torch.no_grad()
     def _embed(self, inputs: Tensor) -> Tensor:
-        options = {"pixel_values": inputs.to(self.device)} | (
-            {"interpolate_pos_encoding": True} if self._any_size else {}
-        )
-        with torch.autocast("cpu", enabled=has_fast_bfloat16(self.device)):
-            output = (self._model.get_image_features if self.reads_text else self._model)(**options)
+        with torch.autocast("cpu", enabled=self._bfloat16):
+            return self._run(inputs.to(self.device))
+
+    @torch.no_grad()
+    def _run(self, inputs: Tensor) -> Tensor:
+        options = {"pixel_values": inputs} | ({"interpolate_pos_encoding": True} if self._any_size else {})
+        output = (self._model.get_image_features if self.reads_text else self._model)(**options)
         if not self.reads_text and hasattr(getattr(self._model, "embeddings", None), "cls_token"):
             return output.last_hidden_state[:, 0].float().cpu()
         return output.pooler_output.flatten(1).float().cpu()

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from unshift.errors import UnshiftError, first_line
+from unshift.errors import UnshiftError, first_line, import_extra
 
 
 @dataclass(frozen=True)
@@ -39,8 +39,7 @@ def fetch(download: Download, root: Path, *, progress: bool = False) -> None:
 
 
 def _retrieve(download: Download, scratch: str, root: Path, progress: bool) -> str:
-    import pooch  # slow to import, and most runs download nothing
-
+    pooch = import_extra("pooch", "datasets")
     pooch.get_logger().setLevel("WARNING")
     downloader = pooch.HTTPDownloader(progressbar=progress, chunk_size=2**18)
     failures = []

@@ -2,6 +2,7 @@
 
 from io import BytesIO
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,7 @@ from unshift.data.datasets.reading import (
     unpacked,
 )
 from unshift.data.pixels import Pixels
+from unshift.errors import import_extra
 
 MAX_TEXT_BYTES = 64 * 2**20
 
@@ -37,8 +39,9 @@ def downloads(split: str) -> list[Download]:
 
 def read(root: Path, split: str) -> list[Block]:
     if path := first_file(root, ["usps.h5"]):
+        h5py = import_extra("h5py", "datasets")
         with reading(path, "USPS in HDF5"):
-            return [_from_hdf5(path, split)]
+            return [_from_hdf5(h5py, path, split)]
     if path := first_file(root, [f"{_LIBSVM_NAMES[split]}.bz2", _LIBSVM_NAMES[split]]):
         with reading(path, "USPS in libsvm text"):
             return [_from_libsvm(path)]
@@ -48,9 +51,7 @@ def read(root: Path, split: str) -> list[Block]:
     return []
 
 
-def _from_hdf5(path: Path, split: str) -> Block:
-    import h5py  # slow to import
-
+def _from_hdf5(h5py: ModuleType, path: Path, split: str) -> Block:
     with h5py.File(path, "r") as file:
         data, target = file[split]["data"], file[split]["target"]
         for array in (data, target):

@@ -1,18 +1,12 @@
-"""The budget for harm: measure a fitted correction on held-out images, and back off until clean ones are safe."""
+"""The budget for harm: measure a fitted correction on held-out images, and weaken it until clean ones are safe."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
 
-from unshift.models.task import Task
-from unshift.modules import shadow
-from unshift.npc.calibration import Calibration
-from unshift.npc.fast import NPC
-from unshift.npc.outputs import logits_for
 from unshift.npc.record import Restraint
 from unshift.npc.tuning.examples import Examples
+from unshift.npc.tuning.student import Student
 
 HARM_BUDGET = 0.005  # of clean accuracy
 _LEAST_AGREEMENT = 0.9  # for a model whose confidences are too flat to show harm
@@ -28,35 +22,24 @@ class Verdict(NamedTuple):
     helps: bool
 
 
-def back_off(
-    model: nn.Module, task: Task, fitted: Calibration, held_out: Examples, batch_size: int
-) -> tuple[Calibration, Verdict]:
-    """Weaken the correction of images that score like clean ones, until the harm is within budget.
+@torch.no_grad()
+def restrain(student: Student, held_out: Examples, batch_size: int) -> Verdict:
+    """Weaken the correction of images that score like clean ones, until the harm is within budget by a standard error.
 
     Harm falls about as the square of the strength, and gain more slowly, so weakening keeps more than switching off.
     """
-    assert fitted.gate is not None
-    plain, robust = shadow(model), NPC(model, fitted)
-    teacher = task.distributions(logits_for(plain, task, held_out.clean(batch_size)))
-    scores = torch.cat([robust.shift_score(batch) for batch in held_out.clean(batch_size)])
-
-    def agreement(logits: Tensor) -> float:
-        return (task.distributions(logits).argmax(2) == teacher.argmax(2)).float().mean().item()
-
+    objective = student.objective
+    wanted = objective.of_plain(held_out.clean(batch_size))
+    scores = torch.cat([student.deviations(batch)[1] for batch in held_out.clean(batch_size)])
     for covered, kept in _RESTRAINTS:
-        restraint = Restraint(below=scores.quantile(covered).item(), kept=kept)
-        candidate = replace(fitted, gate=replace(fitted.gate, restraint=restraint))
-        robust = NPC(model, candidate)
-        clean = logits_for(robust, task, held_out.clean(batch_size))
-        harm = (
-            (teacher.amax(2) - teacher.gather(2, task.distributions(clean).argmax(2, keepdim=True))[..., 0])
-            .mean()
-            .item()
-        )
-        if harm <= HARM_BUDGET and agreement(clean) >= _LEAST_AGREEMENT:
+        student.restraint = Restraint(below=scores.quantile(covered).item(), kept=kept)
+        clean = torch.cat([student(batch) for batch in held_out.clean(batch_size)])
+        harms, agreement = objective.harm(clean, wanted), objective.agreement(clean, wanted).mean().item()
+        if harms.mean() + harms.std() / len(harms) ** 0.5 <= HARM_BUDGET and agreement >= _LEAST_AGREEMENT:
             break
 
-    before, after = (agreement(logits_for(module, task, held_out.shifted(batch_size))) for module in (plain, robust))
-    if after <= before:
-        return replace(fitted, mixes={}, gate=None, bands=None), Verdict(before, before, 1.0, 0.0, helps=False)
-    return candidate, Verdict(before, after, agreement(clean), harm, helps=True)
+    outputs = [(objective.of_plain([batch]), student(batch)) for batch in held_out.shifted(batch_size)]
+    before, after = (objective.agreement(torch.cat(each), wanted).mean().item() for each in zip(*outputs, strict=True))
+    if after <= before or not student.active:
+        return Verdict(before, before, 1.0, 0.0, helps=False)
+    return Verdict(before, after, agreement, harms.mean().item(), helps=True)

@@ -37,7 +37,7 @@ class Examples:
 
     def clean(self, batch_size: int) -> Iterator[Tensor]:
         for start in range(0, len(self), batch_size):
-            yield self._inputs(self.pixels[start : start + batch_size])
+            yield self.inputs(self.pixels[start : start + batch_size])
 
     def shifted(self, batch_size: int) -> Iterator[Tensor]:
         """Each image under one shift, the same at every call."""
@@ -45,7 +45,7 @@ class Examples:
             indices = range(start, min(start + batch_size, len(self)))
             shifts = (self.shifts[index % len(self.shifts)] for index in indices)
             pairs = zip(shifts, indices, strict=True)
-            yield self._inputs(
+            yield self.inputs(
                 np.stack([shift.apply(self.pixels[at], np.random.default_rng(at)) for shift, at in pairs])
             )
 
@@ -58,7 +58,7 @@ class Examples:
             clean = rng.random(batch_size) < _CLEAN_SHARE
             images = zip(self.pixels[indices], clean, strict=True)
             shifted = [image if stays else self._shift(image, rng) for image, stays in images]
-            return torch.from_numpy(indices), self._inputs(np.stack(shifted))
+            return torch.from_numpy(indices), self.inputs(np.stack(shifted))
 
         # On a CPU the model needs the cores; and a user's shift draws on torch's one global generator.
         threaded = self.device.type != "cpu" and not any(shift.is_own for shift in self.shifts)
@@ -69,7 +69,7 @@ class Examples:
             image = self.shifts[rng.integers(len(self.shifts))].apply(image, rng)
         return image
 
-    def _inputs(self, pixels: Bytes) -> Tensor:
+    def inputs(self, pixels: Bytes) -> Tensor:
         return self.preprocessing.normalise(pixels, self.device)
 
 

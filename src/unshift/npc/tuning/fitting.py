@@ -1,24 +1,28 @@
 """Gradient descent on the strengths: a shifted image should give what the plain model gives on the clean one."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.optim.lr_scheduler import LambdaLR
 
-from unshift.models.task import Task
 from unshift.npc.tuning.examples import Examples
+from unshift.npc.tuning.objective import Objective
 from unshift.npc.tuning.student import Student
 
-_TEMPERATURE = 2.0
-_LOGIT_WEIGHT = 1.0
 _SHRINKAGE = 0.1
 _WARM_UP_STEPS = 10
+_STEPS_BEFORE_CHOICE = 60
+_STEPS_A_CHECK, _BATCHES_CHECKED = 40, 8
+_PATIENCE, _LEAST_FALL = 3, 0.01  # the held-out loss must fall by this share in so many checks
+_AVERAGED_SHARE = 0.125  # the result is a running average over about this share of the steps so far
+_MOST_KEPT_VALUES = 2**28
 
 
 class Schedule(NamedTuple):
-    steps: int
+    steps: int  # at most
     batch_size: int
     seed: int
 
@@ -27,24 +31,64 @@ class Schedule(NamedTuple):
         return self.steps * self.batch_size
 
 
-def fit(student: Student, examples: Examples, teacher_logits: Tensor, schedule: Schedule) -> Iterator[int]:
-    """Yields the count of steps after each one. `teacher_logits` are the plain model's, for the clean examples."""
-    logit_variance = student.task.centred(teacher_logits).var(0).mean() + 1e-12
-    optimiser = torch.optim.Adam(student.parameter_groups(), betas=(0.9, 0.99))
+def fit(
+    student: Student, training: Examples, held_out: Examples, schedule: Schedule, choose: Callable[[Student], None]
+) -> Iterator[int]:
+    """Yields the count of steps after each one, until the held-out loss stops falling. `choose` is called early on."""
+    objective, size = student.objective, schedule.batch_size
+    checked = held_out.first(_BATCHES_CHECKED * size)
+    shifted, wanted = list(checked.shifted(size)), objective.of_plain(checked.clean(size))
+    teacher, variance = _TeacherOutputs(objective, training), objective.variance(wanted)
+
+    optimiser = torch.optim.Adam(student.parameter_groups(), betas=(0.9, 0.99), fused=True)
+    scheduler = LambdaLR(optimiser, lambda step: min((step + 1) / _WARM_UP_STEPS, 1, 3 * (1 - step / schedule.steps)))
     trained = [weight for group in optimiser.param_groups for weight in group["params"]]
-    scheduler = LambdaLR(optimiser, lambda step: min((step + 1) / _WARM_UP_STEPS, 1, 1.5 * (1 - step / schedule.steps)))
-    for step, (indices, shifted) in enumerate(examples.random_batches(*schedule), start=1):
-        shrinkage = _SHRINKAGE * student.own.square().mean()
-        loss = _distillation(student.task, student(shifted), teacher_logits[indices], logit_variance) + shrinkage
+    averages, losses = [weight.detach().clone() for weight in trained], []
+    choice = min(_STEPS_BEFORE_CHOICE, (schedule.steps + 2) // 3)
+    for step, (indices, images) in enumerate(training.random_batches(*schedule), start=1):
+        loss = objective.loss(student(images), teacher(indices), variance) + _SHRINKAGE * student.own.square().mean()
         optimiser.zero_grad()
         loss.backward()
         if torch.nn.utils.clip_grad_norm_(trained, 1.0).isfinite():
             optimiser.step()
         scheduler.step()
+        for average, weight in zip(averages, trained, strict=True):
+            average.lerp_(weight.detach(), min(1, 1 / (_AVERAGED_SHARE * step)))
+        if step == choice:
+            choose(student)
         yield step
+        if step > choice and step % _STEPS_A_CHECK == 0:
+            with _replaced(trained, averages):
+                losses.append(objective.loss(torch.cat([student(each) for each in shifted]), wanted, variance).item())
+            if len(losses) > _PATIENCE and min(losses[-_PATIENCE:]) > (1 - _LEAST_FALL) * min(losses[:-_PATIENCE]):
+                break
+    for average, weight in zip(averages, trained, strict=True):
+        weight.data = average
 
 
-def _distillation(task: Task, logits: Tensor, teacher_logits: Tensor, logit_variance: Tensor) -> Tensor:
-    """The usual divergence, and the logits' squared error: it still speaks where the plain model is certain."""
-    divergence = _TEMPERATURE * task.divergence(logits / _TEMPERATURE, teacher_logits / _TEMPERATURE)
-    return divergence + _LOGIT_WEIGHT * task.centred(logits - teacher_logits).square().mean() / logit_variance
+@contextmanager
+def _replaced(weights: Sequence[Tensor], values: Sequence[Tensor]) -> Iterator[None]:
+    own = [weight.data for weight in weights]
+    for weight, value in zip(weights, values, strict=True):
+        weight.data = value
+    with torch.no_grad():
+        yield
+    for weight, value in zip(weights, own, strict=True):
+        weight.data = value
+
+
+class _TeacherOutputs:
+    """The plain model's outputs for clean examples. Each is computed when needed, and kept if there is room."""
+
+    def __init__(self, objective: Objective, examples: Examples) -> None:
+        self.objective, self.examples = objective, examples
+        self.kept: dict[int, Tensor] = {}
+
+    def __call__(self, indices: Tensor) -> Tensor:
+        rows = indices.tolist()
+        if all(row in self.kept for row in rows):
+            return torch.stack([self.kept[row] for row in rows])
+        outputs = self.objective.of_plain([self.examples.inputs(self.examples.pixels[rows])])
+        if len(self.kept) * outputs.shape[1] < _MOST_KEPT_VALUES:
+            self.kept |= dict(zip(rows, outputs, strict=True))
+        return outputs

@@ -1,26 +1,36 @@
-"""Drop the sites that do not pay for their time."""
+"""Choosing for each site between moment matching, distribution matching and nothing, by gain for cost."""
 
 from unshift.npc.bands import INPUT
 from unshift.npc.tuning.student import Student
+from unshift.npc.tuning.terms import Term
 
-_LEAST_RETURN = 0.1  # a site's share of the usefulness, over its share of the time
-_CHANNEL_COST = 50  # a channel's knots take as long as this many values
-_INPUT_COST = 5  # the transform into bands and back, against the kernel alone
-_MOST_CHANNELS = 12_288  # more strengths than this cannot be learned from a few thousand images
+# Time is counted in values whose moments are matched.
+_DISTRIBUTION_COST = 5  # for each value
+_CALL_COST = 30_000
+_INPUT_COST = 1  # the transform into bands and back, for each value
+_MOST_COST, _COST_FOR_EACH_INPUT_VALUE = 4_500_000, 30
+_MOST_CHANNELS = 24_000  # more strengths than this cannot be learned from a few thousand images
+_LEAST_RETURN = 0.1  # a term's share of the usefulness, over its share of the cost
 
 
-def drop_idle_sites(student: Student) -> None:
-    usefulness = dict(zip(student.tables, student.usefulness.tolist(), strict=True))
-    widths = dict(zip(student.tables, student.widths, strict=True))
+def choose_terms(student: Student) -> None:
+    """Each site keeps the term whose usefulness most exceeds the price of its cost. That price rises until all fit."""
+    usefulness = dict(zip(student.widths, student.usefulness.tolist(), strict=True))
+    channels, height, width = student.calibration.origin.image_shape
+    most = max(_MOST_COST, _COST_FOR_EACH_INPUT_VALUE * channels * height * width)
     costs = {
-        name: widths[name] * (positions + _CHANNEL_COST) * (_INPUT_COST if name == INPUT else 1)
-        for name, positions in student.positions.items()
+        term: _time(term, student.widths[term] * positions) / most + student.widths[term] / _MOST_CHANNELS
+        for term, positions in student.positions.items()
     }
-    average = sum(usefulness.values()) / sum(costs.values())
-    paying = [name for name, cost in costs.items() if usefulness[name] >= _LEAST_RETURN * average * cost]
-    kept, room = set(), _MOST_CHANNELS
-    for name in sorted(paying, key=lambda name: -usefulness[name] / widths[name]):
-        if widths[name] <= room:
-            kept.add(name)
-            room -= widths[name]
-    student.active = [name for name in student.active if name in kept]
+    price = _LEAST_RETURN * sum(usefulness.values()) / sum(costs.values()) + 1e-30
+    while True:
+        profits = {term: usefulness[term] - price * cost for term, cost in costs.items()}
+        kept = {term.site: term for term in sorted(profits, key=profits.__getitem__) if profits[term] > 0}.values()
+        if sum(costs[term] for term in kept) <= 1:
+            break
+        price *= 1.05
+    student.active = [term for term in student.active if term in kept]
+
+
+def _time(term: Term, values: int) -> float:
+    return _CALL_COST + values * ((1 if term.moments else _DISTRIBUTION_COST) + _INPUT_COST * (term.site == INPUT))

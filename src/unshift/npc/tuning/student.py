@@ -6,23 +6,24 @@ from functools import partial
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad
 
-from unshift.kernels import integrate
-from unshift.models.task import Task
 from unshift.modules import placement
 from unshift.npc.bands import INPUT, Bands, BandTransform
 from unshift.npc.calibration import Calibration
 from unshift.npc.corrected import CorrectedModel
 from unshift.npc.gate import Gate, expert_weights
 from unshift.npc.mixes import IDENTITY, as_mix, as_strengths, keeping_mean, tapered
+from unshift.npc.record import Restraint
 from unshift.npc.shift_score import Deviations, ImageStatistics
 from unshift.npc.tuning.examples import is_small
 from unshift.npc.tuning.gradient import move
-from unshift.sites import Activation
+from unshift.npc.tuning.objective import Objective
+from unshift.npc.tuning.terms import Target, Term
+from unshift.sites import MAPS, Activation
 
 EXPERTS = 7
 _GATE_UNITS = 32
+_RATE, _GATE_RATE = 0.02, 0.006
 _SHARED_RATE, _CHANNEL_RATE = 0.25, 0.5
 _INPUT_RATE = 1.0
 _FIXED_RATE = 0.25  # on photos: unlike moves toward the target, a fixed scale and offset suit only the shifts seen
@@ -31,50 +32,49 @@ _USEFULNESS_MEMORY = 0.98
 
 
 class Student(CorrectedModel):
-    """`calibration` must have its bands. A channel's strengths are those that its site shares, plus its own."""
+    """`calibration` must have its bands. A channel's strengths are those that its term shares, plus its own.
 
-    task: Task
+    It starts with both terms of each site `active`, and can be `fitted` once it has at most one.
+    """
 
-    def __init__(self, model: nn.Module, task: Task, calibration: Calibration, seed: int) -> None:
-        super().__init__(model, calibration, calibration.sites)
-        self.task, self.calibration, bands = task, calibration, calibration.bands
+    def __init__(self, objective: Objective, calibration: Calibration, terms: dict[Term, Target], seed: int) -> None:
+        super().__init__(objective.plain, calibration, calibration.sites)
+        self.objective, self.calibration, bands = objective, calibration, calibration.bands
         assert bands is not None
-        device, self.dtype = placement(model)
-        channels = calibration.origin.image_shape[0]
+        device, channels = placement(objective.plain)[0], calibration.origin.image_shape[0]
         self.deviations = Deviations(calibration.detector, channels).to(device)
         self.bands = BandTransform(channels, bands.pedestal, bands.floor).to(device)
+        self.restraint = Restraint()
 
         generator, inputs = torch.Generator().manual_seed(seed), ImageStatistics(channels).count + 2
         self.hidden = _initial(inputs, _GATE_UNITS, generator, device)
         self.output = _initial(_GATE_UNITS + 1, EXPERTS - 1, generator, device)
 
-        self.active = [INPUT, *calibration.sites]
-        targets = [self.calibration.channel_targets(name).to(device) for name in self.active]
-        self.tables = {name: integrate(found) for name, found in zip(self.active, targets, strict=True)}
-        self.widths = [len(found) for found in targets]
-        self.site_of_channel = torch.repeat_interleave(torch.tensor(self.widths)).to(device)
-        self.target_mean = torch.cat([found.mean(1) for found in targets])
-        spreads = [found.std(1, correction=0) for found in targets]
-        self.spread = torch.cat([spreads[0], *(spread + 0.1 * spread.mean() for spread in spreads[1:])])
-        self.pivot = torch.cat([_band_pivots(bands).to(device), self.target_mean[self.widths[0] :]])
-        self.is_flat_band = pad(bands.pedestal > 0, (0, sum(self.widths[1:]))).to(device)
-        self.shared = nn.Parameter(torch.zeros(EXPERTS, len(self.widths), 4, device=device))
-        self.own = nn.Parameter(torch.zeros(EXPERTS, sum(self.widths), 4, device=device))
-        self.start, self.gate_rate = torch.zeros_like(self.own), 0.006
+        self.active = list(terms)
+        self.tables = {term: target.table.to(device) for term, target in terms.items()}
+        self.widths = {term: len(table) for term, table in self.tables.items()}
+        self.term_of_channel = torch.repeat_interleave(torch.tensor(list(self.widths.values()))).to(device)
+        described = [
+            _describe_channels(target, bands if term.site == INPUT else None) for term, target in terms.items()
+        ]
+        self.target_mean, self.spread, self.pivot, self.is_flat_band = torch.cat(described, 1).to(device)
+        self.shared = nn.Parameter(torch.zeros(EXPERTS, len(terms), 4, device=device))
+        self.own = nn.Parameter(torch.zeros(EXPERTS, len(self.spread), 4, device=device))
+        self.start, self.gate_rate = torch.zeros_like(self.own), _GATE_RATE
 
         # A site's steps are as large as the default strength that the model was found to bear there.
-        borne = tapered(calibration.origin.default_strength, len(calibration.sites))
-        rate_scales = [_INPUT_RATE, *((strength + borne[0]) / 0.3 for strength in borne)]
-        self.rate_scale = torch.tensor(rate_scales, device=device)[self.site_of_channel, None]
+        first = calibration.origin.default_strength
+        borne = dict(zip(calibration.sites, tapered(first, len(calibration.sites)), strict=True))
+        rate_scales = [_INPUT_RATE if term.site == INPUT else (borne[term.site] + first) / 0.3 for term in terms]
+        self.rate_scale = torch.tensor(rate_scales, device=device)[self.term_of_channel, None]
         fixed = 1.0 if is_small(calibration.origin.image_shape[1:]) else _FIXED_RATE
         self.rate_of_kind = torch.tensor([1, 1, fixed, fixed], device=device)
-        # The gated experts start half open. Together they then give a shifted image the default correction.
-        start = 2 * torch.tensor([0.0, *borne], device=device) / (EXPERTS - 1)
-        self.start[1:, :, :2] = start[self.site_of_channel, None]
+        # The gated experts start half open. A site's two terms then give a shifted image the default strength.
+        start = torch.tensor([borne.get(term.site, 0.0) for term in terms], device=device) / (EXPERTS - 1)
+        self.start[1:, :, :2] = start[self.term_of_channel, None]
 
-        self.precision = partial(torch.autocast, "cpu", enabled=_gains_from_bfloat16(calibration, device, self.dtype))
-        self.positions: dict[str, int] = {}
-        self.usefulness = torch.zeros(len(self.widths), device=device)
+        self.positions: dict[Term, int] = {}
+        self.usefulness = torch.zeros(len(terms), device=device)
 
     @torch.no_grad()
     def warm_start(self, other: Calibration) -> None:
@@ -83,20 +83,22 @@ class Student(CorrectedModel):
         assert other.bands is not None
         self.hidden.copy_(other.gate.hidden)
         self.output.copy_(other.gate.output)
-        sizes = other.bands.targets
+        sizes, moments = other.bands.targets, INPUT in other.deviations
+        self.active.remove(Term(INPUT, not moments))
+        rows = self.term_of_channel == list(self.tables).index(Term(INPUT, moments))
         shape, mean, scale, offset = as_strengths(other.mixes[INPUT], sizes.mean(1))
-        offset = (offset + scale * _band_pivots(other.bands)) / sizes.std(1, correction=0)
-        self.start[:, : len(sizes)] = torch.stack([shape, mean, scale, offset.nan_to_num(0, 0, 0)], dim=-1)
-        self.rate_scale[: len(sizes)] *= _WARM_RATE
+        offset = (offset + scale * sizes.mean(1) * (other.bands.pedestal > 0)) / sizes.std(1, correction=0)
+        self.start[:, rows] = torch.stack([shape, mean, scale, offset.nan_to_num(0, 0, 0)], dim=-1).to(rows.device)
+        self.rate_scale[rows] *= _WARM_RATE
         self.gate_rate *= _WARM_RATE
 
     def parameter_groups(self) -> list[dict[str, object]]:
         strengths, gate = [self.shared, self.own], [self.hidden, self.output]
-        return [{"params": strengths, "lr": 0.02}, {"params": gate, "lr": self.gate_rate}]
+        return [{"params": strengths, "lr": _RATE}, {"params": gate, "lr": self.gate_rate}]
 
     def strengths(self) -> Tensor:
         """Shape, mean, scale and offset for each expert and channel."""
-        learned = _SHARED_RATE * self.shared[:, self.site_of_channel] + _CHANNEL_RATE * self.own
+        learned = _SHARED_RATE * self.shared.index_select(1, self.term_of_channel) + _CHANNEL_RATE * self.own
         strengths = self.start + self.rate_scale * self.rate_of_kind * learned
         # The expert that is always on has no fixed scale or offset, which would move clean images too.
         return torch.cat([strengths[:1] * strengths.new_tensor([1, 1, 0, 0]), strengths[1:]])
@@ -105,62 +107,72 @@ class Student(CorrectedModel):
         shape, mean, scale, offset = self.strengths().unbind(-1)
         mix = as_mix(shape, mean, scale, offset * self.spread - scale * self.pivot, self.target_mean)
         # An image keeps its mean colour. Under another stain or light, moving that moves the objects' own colours.
-        return torch.where(self.is_flat_band[:, None], keeping_mean(mix), mix)
+        return torch.where(self.is_flat_band[:, None] > 0, keeping_mean(mix), mix)
+
+    def expert_weights(self, images: Tensor) -> Tensor:
+        deviations, scores = self.deviations(images)
+        return expert_weights(deviations, scores, self.hidden, self.output, self.restraint)
 
     def forward(self, images: Tensor) -> Tensor:
-        deviations, scores = self.deviations(images)
-        weights = expert_weights(deviations, scores, self.hidden, self.output)
-        changes = torch.einsum("ie,eck->ick", weights, self.experts()).contiguous()
+        changes = torch.einsum("ie,eck->ick", self.expert_weights(images), self.experts()).contiguous()
         if changes.requires_grad:
-            changes.register_hook(partial(self._credit_sites, changes.detach()))
-        mixes = dict(zip(self.tables, (changes + changes.new_tensor(IDENTITY)).split(self.widths, 1), strict=True))
-        if INPUT in self.active:
-            images = self.bands(images, lambda sizes: self._move(INPUT, sizes, mixes).relu())
-        with self.precision():
-            output = self._run(partial(self._correct, mixes), images.to(self.dtype).clone())
-        return self.task.logits(output)
+            changes.register_hook(partial(self._credit_terms, changes.detach()))
+        mixes = self._by_term(changes + changes.new_tensor(IDENTITY))
+        if any(term.site == INPUT for term in mixes):
+            images = self.bands(images, partial(self._correct_input, mixes))
+        return self.objective.run(partial(self._run, partial(self._correct, mixes)), images)
 
     def fitted(self) -> Calibration:
-        experts = dict(zip(self.tables, self.experts().detach().cpu().split(self.widths, 1), strict=True))
+        mixes = {term.site: mix for term, mix in self._by_term(self.experts().detach().cpu()).items()}
+        assert len(mixes) == len(self.active)
         return replace(
             self.calibration,
-            mixes={name: experts[name] for name in self.active},
-            gate=Gate(self.hidden.detach().cpu(), self.output.detach().cpu()),
-            bands=self.calibration.bands if INPUT in self.active else None,
+            mixes=mixes,
+            deviations={term.site: self.tables[term][:, 0].cpu() for term in self.active if term.moments},
+            gate=Gate(self.hidden.detach().cpu(), self.output.detach().cpu(), self.restraint),
+            bands=self.calibration.bands if INPUT in mixes else None,
         )
 
-    def _correct(self, mixes: dict[str, Tensor], name: str, value: Tensor, activation: Activation) -> Tensor:
+    def _by_term(self, mixes: Tensor) -> dict[Term, Tensor]:
+        parts = dict(zip(self.widths, mixes.split(list(self.widths.values()), 1), strict=True))
+        return {term: parts[term] for term in self.active}
+
+    def _correct_input(self, mixes: dict[Term, Tensor], sizes: Tensor) -> Tensor:
+        return self._move(Term(INPUT, False), self._move(Term(INPUT, True), sizes, mixes), mixes).relu()
+
+    def _correct(self, mixes: dict[Term, Tensor], name: str, value: Tensor, activation: Activation) -> Tensor:
         # Backward needs the activation's result, which the model would overwrite if it were `value` itself.
-        activated = (
-            value.relu() if activation.is_relu else activation.apply(value.clone() if activation.inplace else value)
-        )
-        if name not in self.active:
-            return activated
-        layout, _ = self._shapes[name]
-        return layout.restore(self._move(name, layout.planes(activated), mixes), activated)
+        moved = self._move(Term(name, True), value, mixes)
+        if activation.is_relu:
+            activated = moved.relu()
+        else:
+            activated = activation.apply(moved.clone() if activation.inplace else moved)
+        return self._move(Term(name, False), activated, mixes)
 
-    def _move(self, name: str, planes: Tensor, mixes: dict[str, Tensor]) -> Tensor:
-        self.positions[name] = planes.shape[2]
-        return move(planes, self.tables[name], mixes[name])
+    def _move(self, term: Term, values: Tensor, mixes: dict[Term, Tensor]) -> Tensor:
+        if term not in mixes:
+            return values
+        layout = MAPS if term.site == INPUT else self._shapes[term.site][0]
+        maps = values.movedim(tuple(layout), MAPS)
+        self.positions[term] = maps[0, 0].numel()
+        return move(maps, self.tables[term], mixes[term]).movedim(MAPS, tuple(layout))
 
-    def _credit_sites(self, changes: Tensor, gradient: Tensor) -> None:
-        """How much the loss would rise without each site, estimated by the Fisher information of its strength."""
+    def _credit_terms(self, changes: Tensor, gradient: Tensor) -> None:
+        """How much the loss would rise without each term, estimated by the Fisher information of its strength."""
         per_channel = (changes * gradient).sum(2)
-        per_site = torch.stack([part.sum(1) for part in per_channel.split(self.widths, 1)], dim=1)
-        self.usefulness = _USEFULNESS_MEMORY * self.usefulness + per_site.square().mean(0).nan_to_num(0, 0, 0)
+        per_term = per_channel.new_zeros(len(changes), len(self.widths)).index_add_(
+            1, self.term_of_channel, per_channel
+        )
+        self.usefulness = _USEFULNESS_MEMORY * self.usefulness + per_term.square().mean(0).nan_to_num(0, 0, 0)
 
 
-def _gains_from_bfloat16(calibration: Calibration, device: torch.device, dtype: torch.dtype) -> bool:
-    """It makes steps on photos much shorter, if the CPU has the instructions. The held-out check is not affected."""
-    native = torch.cpu.get_capabilities().get("avx512_bf16", False)
-    return (
-        native and device.type == "cpu" and dtype == torch.float32 and not is_small(calibration.origin.image_shape[1:])
-    )
-
-
-def _band_pivots(bands: Bands) -> Tensor:
-    """Scaling turns about the target's mean; but a band's size is scaled from zero, unless the band is flat."""
-    return bands.targets.mean(1) * (bands.pedestal > 0)
+def _describe_channels(target: Target, bands: Bands | None) -> Tensor:
+    """Rows of the target's mean, the unit of an offset, the point about which a scale turns, and 1 for a flat band."""
+    mean, deviation = target.mean, target.deviation
+    if bands is None:
+        return torch.stack([mean, deviation + 0.1 * deviation.mean(), mean, torch.zeros_like(mean)])
+    flat = (bands.pedestal > 0).float()
+    return torch.stack([mean, deviation, mean * flat, flat])  # any other band's size is scaled from zero
 
 
 def _initial(inputs: int, outputs: int, generator: torch.Generator, device: torch.device) -> nn.Parameter:

@@ -1,43 +1,33 @@
 """Tuning from start to end."""
 
-import math
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Literal
 
-import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from unshift.data.batches import Images
 from unshift.data.loading import OnSkip
 from unshift.data.sources import ImageSources
 from unshift.errors import UnshiftError
-from unshift.models.model import module_of, task_of
-from unshift.modules import placement, shadow
-from unshift.npc.bands import Bands, BandTransform
 from unshift.npc.calibration import Calibration
 from unshift.npc.corrected import for_model
 from unshift.npc.inputs import input_batches
-from unshift.npc.outputs import logits_for
+from unshift.npc.ready import ready_calibration
 from unshift.npc.record import TuningReport
-from unshift.npc.shift_score import ImageStatistics, fit_detector
-from unshift.npc.targets import sum_sorted_channels
-from unshift.npc.tuning.budget import back_off
-from unshift.npc.tuning.examples import Examples, is_small, read_pixels
-from unshift.npc.tuning.fitting import Schedule, fit
-from unshift.npc.tuning.pruning import drop_idle_sites
-from unshift.npc.tuning.shifts import Shifts, as_list, resolve
+from unshift.npc.tuning.budget import restrain
+from unshift.npc.tuning.examples import is_small
+from unshift.npc.tuning.fitting import fit
+from unshift.npc.tuning.objective import Features, Scores
+from unshift.npc.tuning.preparation import check_tuning, judges, new_student, plan, split_examples
+from unshift.npc.tuning.pruning import choose_terms
+from unshift.npc.tuning.shifts import Shifts, as_list
 from unshift.npc.tuning.student import Student
 from unshift.progress import progress_bar
 
-MIN_IMAGES = 32
-_HELD_OUT_SHARE, _LEAST_HELD_OUT, _MOST_HELD_OUT = 0.2, 100, 600
-_SEEN_PER_HELD_OUT = 12
-_DEFAULT_STEPS, _MOST_EPOCHS = 1000, 12
-_BAND_IMAGES, _BAND_QUANTILES = 256, 64
-_DIRECTION_IMAGES, _MOST_FOR_A_DIRECTION = 2048, 128
-_CLEAN_PER_ALIASED = 2
+WARM_START = "timm/resnet18.a1_in1k"
 _READ_AT_ONCE = 64
 
 
@@ -49,7 +39,8 @@ def tune(
     shifts: Shifts = "all",
     seed: int = 0,
     steps: int | None = None,
-    start: Calibration | None = None,
+    start: Calibration | Literal["auto"] | None = "auto",
+    features: str | None = None,
     progress: bool = False,
     workers: int | None = None,
     on_skip: OnSkip | None = None,
@@ -64,8 +55,12 @@ def tune(
         images: at least 32 clean images, as for `calibrate`.
         shifts: "all", "held-out" (nothing that the corruption benchmarks test), or a list of names and callables.
             A callable takes a (1, channels, height, width) tensor of pixels in 0..1, and returns the shifted one.
-        steps: default 1,000, or 12 passes over the images if that is fewer.
-        start: a tuned calibration, for any model with such images, as a warm start. It takes far fewer steps.
+        steps: the most to take; default 1,000, or 12 passes over the images if that is fewer. Tuning stops sooner
+            when its loss on held-out images stops falling.
+        start: a tuned calibration, for any model with such images, as a warm start. "auto" is the one that ships, for
+            colour photos under all shifts; None starts from nothing.
+        features: the name of a submodule, as `named_modules` gives it. Its output is then matched in place of class
+            scores, so the model may be a detector, a segmenter or an embedding model.
         workers, on_skip: as for `calibrate`.
 
     Returns:
@@ -81,116 +76,50 @@ def tune(
     check_tuning(count, shifts)
     with torch.inference_mode(False), torch.enable_grad():
         training, held_out = split_examples(model, calibration, batches, shifts, seed)
-        task, module = task_of(model, next(training.clean(2))), module_of(model)
-        schedule = plan(training, steps, seed)
-        # A short run gets a short check.
-        held_out = held_out.first(max(schedule.images // _SEEN_PER_HELD_OUT, _LEAST_HELD_OUT))
+        example, schedule = next(training.clean(2)), plan(training, steps, seed)
+        objective = Scores(model, example) if features is None else Features(model, example, features)
+        start = _warm_start(start, calibration, shifts)
         with progress_bar("Tuning", schedule.steps, show=progress) as advance:
-            student = Student(module, task, prepare(calibration, training, schedule), seed)
+            student = new_student(Student, objective, calibration, training, schedule)
             if start is not None:
-                _require_like(start, student)
                 student.warm_start(start)
-            teacher_logits = logits_for(
-                shadow(module), task, training.first(schedule.images).clean(schedule.batch_size)
-            )
-            for step in fit(student, training, teacher_logits, schedule):
-                if step == schedule.steps // 2:  # the sites that stay have the other half to make up for the rest
-                    drop_idle_sites(student)
-                advance(1)
-            tuned, verdict = back_off(module, task, student.fitted().compact(), held_out, schedule.batch_size)
+            taken = len([advance(1) for _ in fit(student, training, held_out, schedule, choose_terms)])
+            held_out = judges(held_out, taken * schedule.batch_size)
+            verdict = restrain(student, held_out, schedule.batch_size)
+            advance(schedule.steps - taken)
     inherited = start.tuning.shifts if start and start.tuning else ()
     report = TuningReport(
         shifts=tuple(dict.fromkeys([*(shift.name for shift in training.shifts), *inherited])),
         seed=seed,
-        steps=schedule.steps,
+        steps=taken,
         held_out_images=len(held_out),
+        features=features,
         **verdict._asdict(),
     )
     if not report.helps:
         warnings.warn(report.summary(), stacklevel=2)
-    return replace(tuned, tuning=report)
+        student.active = []
+    tuned = replace(student.fitted().compact(), tuning=report)
+    return tuned if report.helps else replace(tuned, gate=None)
 
 
-def check_tuning(image_count: int | None, shifts: Shifts) -> None:
-    """What can be refused before any image is read."""
-    as_list(shifts)
-    if image_count is not None and image_count < MIN_IMAGES:
-        raise UnshiftError(f"Tuning needs at least {MIN_IMAGES} images, and there are {image_count}; 1,000 is plenty.")
-
-
-def split_examples(
-    model: nn.Module, calibration: Calibration, batches: Iterable[Tensor], shifts: Shifts, seed: int
-) -> tuple[Examples, Examples]:
-    """The examples to fit to and those to hold out, once everything that could fail later has been tried."""
-    preprocessing = calibration.preprocessing
-    if preprocessing is None:
-        raise UnshiftError("Tuning needs to know the images' normalisation; pass mean and std to calibrate.")
-    if preprocessing.channels not in (1, 3):
-        raise UnshiftError(f"Tuning shifts grey or colour images, and these have {preprocessing.channels} channels.")
-    pixels = read_pixels(batches, preprocessing, seed)
-    check_tuning(len(pixels), shifts)
-    resolved = resolve(shifts, *pixels[0].shape)
-    for shift in resolved:
-        shift.apply(pixels[0], np.random.default_rng(seed))
-    held = min(math.ceil(_HELD_OUT_SHARE * len(pixels)), _MOST_HELD_OUT)
-    device = placement(model)[0]
-    training = Examples(np.stack(pixels[held:]), preprocessing, resolved, device)
-    return training, replace(training, pixels=np.stack(pixels[:held]))
-
-
-def plan(training: Examples, steps: int | None, seed: int) -> Schedule:
-    batch_size = 32 if is_small(training.preprocessing.size) else 8
-    steps = steps or min(_DEFAULT_STEPS, _MOST_EPOCHS * len(training) // batch_size)
-    return Schedule(steps, batch_size, seed)
-
-
-@torch.no_grad()
-def prepare(calibration: Calibration, training: Examples, schedule: Schedule) -> Calibration:
-    """The calibration with what a student needs: the input's targets, and a detector for its gate."""
-    # Fitted again without the held-out images, which would otherwise look cleaner to the gate than new ones will.
-    statistics = ImageStatistics(training.preprocessing.channels).to(training.device)
-    count = min(_DIRECTION_IMAGES, schedule.images) // len(training.shifts)
-    few = training.first(min(max(count, schedule.batch_size), _MOST_FOR_A_DIRECTION))
-    groups: list[Iterable[Tensor]] = [_clean_and_aliased(training, schedule.batch_size)]
-    groups += [replace(few, shifts=[shift]).shifted(schedule.batch_size) for shift in training.shifts]
-    clean, *shifted = (torch.cat([statistics(batch) for batch in batches]).cpu() for batches in groups)
-    detector = fit_detector(clean, shifted)
-    return replace(calibration, detector=detector, bands=_calibrate_bands(training, schedule))
-
-
-def _clean_and_aliased(training: Examples, batch_size: int) -> Iterator[Tensor]:
-    """Photos are often shrunk without smoothing, as OpenCV does. The score must not take that for faint noise."""
-    yield from training.clean(batch_size)
-    if not is_small([side // 2 for side in training.preprocessing.size]):
-        for batch in training.first(len(training) // _CLEAN_PER_ALIASED).clean(batch_size):
-            yield batch[..., ::2, ::2]
-
-
-def _calibrate_bands(training: Examples, schedule: Schedule) -> Bands:
-    preprocessing = training.preprocessing
-    side = 4 if is_small(preprocessing.size) else 8
-    extreme = max(
-        max(abs(mean), abs(1 - mean)) / std for mean, std in zip(preprocessing.mean, preprocessing.std, strict=True)
-    )
-    pedestal = torch.zeros(preprocessing.channels * side**2)
-    pedestal[:: side**2] = 1.5 * extreme * side * math.sqrt(preprocessing.channels)
-    transform = BandTransform(preprocessing.channels, pedestal, torch.zeros_like(pedestal)).to(training.device)
-    sample = training.first(_BAND_IMAGES)
-    sums = [
-        sum_sorted_channels(transform.sizes(transform.coefficients(batch)), _BAND_QUANTILES)
-        for batch in sample.clean(schedule.batch_size)
-    ]
-    sizes = (torch.stack(sums).sum(0) / len(sample)).float().cpu()
-    floor = 0.1 * sizes.std(1) + 1e-4 * extreme
-    return Bands(sizes + floor[:, None], pedestal, floor)
-
-
-def _require_like(start: Calibration, student: Student) -> None:
+def _warm_start(start: Calibration | str | None, calibration: Calibration, shifts: Shifts) -> Calibration | None:
+    shape = calibration.origin.image_shape
+    if start == "auto":
+        # The shipped gate has seen every shift, which would spoil a test of those that the caller leaves out.
+        shipped = ready_calibration(WARM_START) if "all" in as_list(shifts) else None
+        return shipped if shipped and _alike(shipped.origin.image_shape, shape) else None
+    if start is None:
+        return None
     if not isinstance(start, Calibration) or start.gate is None or start.bands is None:
         raise UnshiftError("Tuning can start only from a tuned Calibration that corrects its input.")
-    theirs = (start.gate.hidden.shape, start.gate.output.shape, len(start.bands.targets))
-    if theirs != (student.hidden.shape, student.output.shape, student.widths[0]):
+    if not _alike(start.origin.image_shape, shape):
         raise UnshiftError(
             f"The calibration to start from is for images of shape {start.origin.image_shape}, "
-            f"too unlike these of {student.calibration.origin.image_shape}."
+            f"too unlike these of {shape}."
         )
+    return start
+
+
+def _alike(one: Sequence[int], other: Sequence[int]) -> bool:
+    return one[0] == other[0] and is_small(one[1:]) == is_small(other[1:])
