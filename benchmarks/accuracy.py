@@ -17,15 +17,16 @@ from sklearn.metrics import roc_auc_score
 import unshift
 from benchmarks.common import as_tensor, describe_machine
 from benchmarks.paper.subjects import SMALL
-from benchmarks.rivals import FixedAffine, TunedBNAdapt, tuned_rivals
+from benchmarks.rivals import tuned_bn_adapt
 from unshift.data.datasets import open_corrupted, open_dataset
 from unshift.data.folder import open_folder
 from unshift.devices import resolve_device
 from unshift.evaluation.methods import PAPER
 from unshift.evaluation.selection import labelled_for, select, subsample
+from unshift.npc.bands import INPUT
 
-RIVALS = {"bn-tuned": TunedBNAdapt, "control": FixedAffine}
-METHODS = ["default", "fast", "paper", "tuned", "bn-adapt", *RIVALS]
+KINDS = ("input", "moments", "distribution")
+METHODS = ["default", "fast", "paper", "tuned", "bn-adapt", "bn-tuned", *(f"no-{kind}" for kind in KINDS)]
 
 
 def open_subject(name, root, device, stored=True):
@@ -53,7 +54,7 @@ def build_methods(model, images, suite, arguments):
         clock, processor = time.perf_counter() - clock, time.process_time() - processor
         print(f"Tuned {tuned.tuning.steps} steps in {clock:.0f} s, {processor:.0f} s of processor time.")
         print(tuned.tuning.summary())
-        print(f"It corrects, of the input and {len(tuned.sites)} sites: {', '.join(tuned.mixes)}", flush=True)
+        print(f"It corrects: {', '.join(f'{name} ({tuned.kind(name)})' for name in tuned.mixes)}", flush=True)
         if arguments.tuned:
             tuned.save(arguments.tuned)
     builders = {
@@ -62,11 +63,15 @@ def build_methods(model, images, suite, arguments):
         "paper": lambda: unshift.PaperNPC(model, calibration, paper.lambda1(model), 0.8),
         "tuned": lambda: unshift.NPC(model, tuned),
         "bn-adapt": lambda: unshift.BNAdapt(model, paper.prior),
-    }
-    methods = {name: builders[name]() for name in wanted if name in builders}
-    if rivals := {name: kind for name, kind in RIVALS.items() if name in wanted}:
-        methods |= tuned_rivals(rivals, model.module, calibration, images, arguments.steps)
-    return methods, tuned or calibration
+        "bn-tuned": lambda: tuned_bn_adapt(model, calibration, images, arguments.steps),
+    } | {f"no-{kind}": lambda kind=kind: unshift.NPC(model, without(kind, tuned)) for kind in KINDS}
+    return {name: builders[name]() for name in wanted}, tuned or calibration
+
+
+def without(kind, tuned):
+    """What is lost without one kind of site is its share of the gain."""
+    kinds = {name: "input" if name == INPUT else tuned.kind(name) for name in tuned.mixes}
+    return replace(tuned, mixes={name: mix for name, mix in tuned.mixes.items() if kinds[name] != kind})
 
 
 def print_auroc(model, calibration, test, device):

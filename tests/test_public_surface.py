@@ -13,7 +13,8 @@ from unshift.cli.main import app
 SIGNATURES = {
     "calibrate": "(model, images, *, mean=None, std=None, quantiles=64, batch_size=32, preprocessing=None, "
     "model_name=None, distributed=False, progress=False)",
-    "tune": "(model, calibration, images, *, shifts='all', seed=0, steps=None, start=None, progress=False)",
+    "tune": "(model, calibration, images, *, shifts='all', seed=0, steps=None, start='auto', features=None, "
+    "progress=False)",
     "Calibration.save": "(self, path)",
     "Calibration.load": "(path)",
     "Calibration.describe": "(self)",
@@ -31,6 +32,7 @@ SIGNATURES = {
     "'tent'), corruptions='test', severities=None, suite=None, order='sorted', limit=None, sample=None, "
     "batch_size=None, seed=0, resume=None, progress=False)",
     "adapt": "(model, target, *, source=None, target_labels=None, teacher='auto', method='auto', seed=0)",
+    "check": "(model, images, *, reference=None, labels=None, teacher='auto')",
     "load": "(source, *, weights=None, classes=None, size=None, mean=None, std=None, task=None, calibration=None)",
     "Model.preprocess": "(self, images)",
     "predict": "(model, images, *, top_k=1, probabilities=False, unsure_below=None, strength=None, force=False)",
@@ -38,7 +40,8 @@ SIGNATURES = {
     "export_onnx": "(model, example, path, *, preprocessing=None, labels=None)",
 }
 FLAGS = {
-    "demo": "--output -o --device --json",
+    "demo": "--output -o --folder --device --json",
+    "check": "--model --reference --output -o --to-label --json",
     "calibrate": "--model --output -o --tune --shifts --steps --start --quantiles --weights --mean --std --size "
     "--limit --download --seed --device --batch-size --workers --json",
     "predict": "--model --output -o --calibration --strength --weights --mean --std --size --device --batch-size "

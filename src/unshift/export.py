@@ -133,7 +133,7 @@ def _metadata(
         task, count = model.task, count_outputs(model)
     else:
         try:
-            task, count = probe_task(exported, example, getattr(model, "task", None) if described else None)
+            task, count = probe_task(exported.model, example, getattr(model, "task", None) if described else None)
         except (UnshiftError, RuntimeError):  # if it cannot run at all, the exporter says why
             return metadata
     if labels is not None and len(labels) != count:

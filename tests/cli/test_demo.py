@@ -4,12 +4,12 @@ import huggingface_hub
 import torch
 from PIL import Image
 from torch import nn
+from unshift.demo.comparison import compare
 
 from tests.cli.helpers import refusal, succeed
 from unshift.corruptions import SUITES
 from unshift.data.preprocessing import Preprocessing
 from unshift.demo import photos
-from unshift.demo.comparison import compare
 from unshift.demo.picture import PICTURE
 from unshift.models.model import Model
 

@@ -6,11 +6,11 @@ import sys
 
 import pytest
 
-# Precision, channels, positions, channels-last, and the layer term: ResNet-50's first and last sites, and a ViT's.
+# Precision, positions, channels-last, and the layer term: ResNet-50's first and last sites, and a ViT's.
 CASES = [
-    ("fp16", 64, 112 * 112, False, False),
-    ("fp32", 2048, 7 * 7, False, True),
-    ("bf16", 3072, 197, True, True),
+    ("fp16", 112 * 112, False, False),
+    ("fp32", 7 * 7, False, True),
+    ("bf16", 197, True, True),
 ]
 
 
@@ -28,13 +28,15 @@ def compile_for_hopper(program, types, constants, warps=4):
 def machine_code():
     from unshift.kernels import gpu
 
-    for precision, channels, positions, channels_last, layered in CASES:
+    for precision, positions, channels_last, layered in CASES:
         tile = gpu.choose_tile(positions, channels_last)
-        types = {"source": f"*{precision}", "result": f"*{precision}", "mix_stride": "i32", "strength": "fp32"}
-        constants = {"channels": channels, "positions": positions, "quantiles": 64, "channels_last": channels_last}
+        types = {"source": f"*{precision}", "result": f"*{precision}", "strength": "fp32"}
+        types |= dict.fromkeys(("mix_stride", "channels", "positions", "quantiles"), "i32")
+        constants = {"channels_last": channels_last}
         constants |= {"relu_before": not layered, "relu_after": layered, "layered": layered, "unroll": tile.unroll}
         constants |= {"tile_channels": tile.channels, "tile_positions": tile.positions}
         yield compile_for_hopper(gpu.correct_tile, types, constants, tile.warps)
+        yield compile_for_hopper(gpu.match_moments_tile, types, constants, tile.warps)
         yield compile_for_hopper(gpu.fit_layer, types, constants)
 
 
@@ -42,7 +44,16 @@ def test_the_programs_compile_for_a_real_gpu(tmp_path):
     pytest.importorskip("triton")
     environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
     done = subprocess.run([sys.executable, __file__], capture_output=True, text=True, env=environment)
-    assert done.stdout.split() == ["ELF"] * 2 * len(CASES), done.stderr
+    assert done.stdout.split() == ["ELF"] * 3 * len(CASES), done.stderr
+
+
+def test_a_few_programs_serve_every_shape():
+    pytest.importorskip("triton")
+    from unshift.kernels import gpu
+
+    for program in (gpu.correct_tile, gpu.match_moments_tile, gpu.fit_layer):
+        assert not {"channels", "positions", "quantiles"} & set(program.fn.__annotations__)
+    assert len({gpu.choose_tile(side**2, last) for side in range(2, 600) for last in (False, True)}) <= 3
 
 
 if __name__ == "__main__":

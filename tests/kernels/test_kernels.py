@@ -6,12 +6,14 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
+import numba
 import pytest
 import torch
 
 from unshift import kernels
-from unshift.kernels import Correction, Relu, cpu, integrate, reference
+from unshift.kernels import Correction, Relu, cpu, cpu_jobs, dispatch, integrate, reference
 
 SHAPES = [(2, 20, 49), (1, 272, 196), (1, 8, 16), (2, 32, 4), (1, 3, 3137)]
 TOLERANCE = {torch.float32: 1e-4, torch.float16: 5e-4, torch.bfloat16: 6e-3}
@@ -35,11 +37,11 @@ def kernel(request):
     return on_device
 
 
-def problem(shape, *, channels_last=False, layer_strength=0.0, per_image=True):
+def problem(shape, *, channels_last=False, layer_strength=0.0, per_image=True, moments=False):
     images, channels, _ = shape
     planes = torch.randn(shape) * (0.2 + 2 * torch.rand(images, channels, 1)) + torch.randn(images, channels, 1)
     mix = torch.tensor([0.7, 0.3, 0.0, 0.0]) + 0.2 * torch.randn(images if per_image else 1, channels, 4)
-    table = integrate(torch.randn(channels, 40).sort().values.relu())
+    table = 2 * torch.rand(channels, 1) if moments else integrate(torch.randn(channels, 40).sort().values.relu())
     correction = Correction(table, mix, integrate(torch.randn(1, 100).sort().values), layer_strength)
     return (planes.mT.contiguous().mT if channels_last else planes), correction
 
@@ -59,9 +61,27 @@ def test_matches_the_definition(kernel, shape, channels_last, relu, layer_streng
     assert error(result, reference.correct(planes, correction, relu)) < (1e-4 if layer_strength else 2e-5)
 
 
+@pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("channels_last", [False, True])
-def test_rounding_does_not_pile_up_on_the_maps_of_a_large_image(channels_last):
-    planes, correction = problem((1, 16, 512 * 512), channels_last=channels_last)
+@pytest.mark.parametrize("relu", [Relu.NONE, Relu.AFTER])
+def test_moment_matching_matches_the_definition(kernel, shape, channels_last, relu):
+    planes, correction = problem(shape, channels_last=channels_last, moments=True)
+    planes[0, 0] = 3.0  # a flat channel
+    expected = reference.correct(planes, correction, relu)
+    assert error(kernel(planes, correction, relu, overwrite=True), expected) < 1e-4
+
+
+def test_the_definition_of_moment_matching_sets_the_mean_and_the_deviation():
+    table, mix = torch.full((4, 1), 2.0), torch.tensor([0.0, 1, 0, 5]).repeat(1, 4, 1)
+    moved = reference.correct(3 * torch.randn(2, 4, 4000) - 1, Correction(table, mix, table[:1]))
+    assert (moved.mean(2) - 5).abs().max() < 1e-3
+    assert (moved.std(2) - 2).abs().max() < 0.05
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.parametrize("moments", [False, True])
+def test_rounding_does_not_pile_up_on_the_maps_of_a_large_image(channels_last, moments):
+    planes, correction = problem((1, 16, 512 * 512), channels_last=channels_last, moments=moments)
     result = cpu.correct(planes, correction, Relu.BEFORE, overwrite=False)
     assert error(result, reference.correct(planes, correction, Relu.BEFORE)) < 2e-5
 
@@ -151,6 +171,43 @@ print(len(cpu_loops.run_parallel.stats.cache_hits))
     environment = os.environ | {"NUMBA_NUM_THREADS": "3"}
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, env=environment, check=True)
     assert done.stdout.strip() == "1"
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_forked_after_a_call_on_several_threads_gives_the_same_result():
+    program = """
+import os, torch
+from tests.kernels.test_kernels import problem
+from unshift.kernels import correct
+torch.set_num_threads(2)
+case = problem((1, 16, 784))
+expected = correct(*case).numpy()
+if not os.fork():
+    os._exit(int((correct(*case).numpy() != expected).any()))
+print(os.wait()[1])
+"""
+    environment = os.environ | {"NUMBA_NUM_THREADS": "2"}
+    assert subprocess.check_output([sys.executable, "-c", program], text=True, env=environment, timeout=120) == "0\n"
+
+
+def test_a_kernel_is_compiled_where_no_cache_can_be_written(monkeypatch):
+    def fill(values):
+        values[:] = 7
+
+    monkeypatch.setattr(numba.core.caching._CacheLocator, "ensure_cache_path", mock.Mock(side_effect=PermissionError))
+    cpu_jobs.compiled()(fill)(values := torch.zeros(3).numpy())
+    assert numba.core.caching._CacheLocator.ensure_cache_path.called
+    assert values.tolist() == [7, 7, 7]
+
+
+def test_where_triton_cannot_launch_one_line_says_so(monkeypatch):
+    pytest.importorskip("triton")
+    monkeypatch.setattr("unshift.kernels.gpu.correct", mock.Mock(side_effect=RuntimeError("No C compiler.\nMore.")))
+    dispatch.triton_runs_on.cache_clear()
+    with pytest.warns(UserWarning, match=r"\(No C compiler.*plain torch") as caught:
+        assert [dispatch.triton_runs_on(torch.device("cpu")) for _ in range(2)] == [False, False]
+    dispatch.triton_runs_on.cache_clear()
+    assert len(caught) == 1
 
 
 def test_the_short_cut_gives_the_kernels_result_and_declines_what_it_cannot_address():

@@ -1,8 +1,13 @@
 """Small models and images, each made for one way of calling an activation."""
 
+from importlib.resources import files
+
 import torch
 from torch import nn
 from torch.nn import functional as F
+
+from unshift.data.images import read_image
+from unshift.data.pixels import to_bytes
 
 MEAN, STD = (0.5, 0.45, 0.4), (0.25, 0.2, 0.3)
 
@@ -12,6 +17,15 @@ def pictures(count, height=16, width=16, seed=0):
     coarse = torch.rand(count, 3, 4, 4, generator=torch.Generator().manual_seed(seed))
     pixels = F.interpolate(coarse, (height, width), mode="bilinear").mul(255).round() / 255
     return (pixels - torch.tensor(MEAN)[:, None, None]) / torch.tensor(STD)[:, None, None]
+
+
+def photos():
+    """Sharp ones that come with scikit-image, scikit-learn and matplotlib."""
+    paths = [files("skimage") / "data" / name for name in ("chelsea.png", "coffee.png", "motorcycle_left.png")]
+    paths += [files("skimage") / "data/rocket.jpg", files("skimage") / "data/camera.png"]
+    paths += [files("sklearn") / "datasets/images/china.jpg"]
+    paths += [files("matplotlib") / "mpl-data/sample_data/grace_hopper.jpg"]
+    return [to_bytes(read_image(str(path))) for path in paths]
 
 
 def close(result, expected, tolerance=1e-4):

@@ -5,11 +5,12 @@ import pytest
 import torch
 
 import unshift
-from unshift.demo.photos import PHOTOS
+from tests.npc.helpers import photos
 from unshift.models.task import scores_of
 from unshift.npc.ready import ready_calibration, ready_path
 
 MODELS = ["timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k", "microsoft/resnet-50", "google/vit-base-patch16-224"]
+MODELS += ["timm/efficientnet_b0.ra_in1k", "timm/mobilenetv3_large_100.ra_in1k"]
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -21,9 +22,9 @@ def test_it_fits_its_model_and_brings_noisy_photos_closer_to_clean_ones(name):
     assert calibration.tuning.helps
 
     rng, preprocessing = np.random.default_rng(0), model.preprocessing
-    photos = [preprocessing.fit(photo.read()) for photo in PHOTOS[:3]]
-    noisy = [unshift.corrupt(photo, "speckle_noise", 5, suite="imagenet", rng=rng) for photo in photos]
-    clean, shifted = (preprocessing.normalise(np.stack(batch)) for batch in (photos, noisy))
+    sharp = [preprocessing.fit(photo) for photo in photos()[:3]]
+    noisy = [unshift.corrupt(photo, "speckle_noise", 5, suite="imagenet", rng=rng) for photo in sharp]
+    clean, shifted = (preprocessing.normalise(np.stack(batch)) for batch in (sharp, noisy))
     robust, answers = unshift.NPC(model.module, calibration), scores_of(model.module(clean))
     plain, corrected = ((scores_of(module(shifted)) - answers).norm() for module in (model.module, robust))
     assert corrected < plain

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import onnx
 import onnxruntime
 import pytest
 import torch
+import transformers
 from PIL import Image
 from torch import nn
 from torch.nn import functional as F
@@ -82,7 +84,24 @@ def test_onnx_is_standard_and_takes_any_batch_size(robust, tmp_path, capfd):
     assert str(Path(unshift.__file__).parent).encode() not in (tmp_path / "model.onnx").read_bytes()
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     for images in (shifted(1), shifted(7)):
-        assert close(torch.from_numpy(session.run(None, {"images": images.numpy()})[0]), robust(images), 1e-3)
+        logits, scores = map(torch.from_numpy, session.run(["logits", "shift_score"], {"images": images.numpy()}))
+        assert close(logits, robust(images), 1e-3)
+        assert close(scores, robust.shift_score(images), 1e-3)
+
+
+@torch.no_grad()
+def test_a_hugging_face_transformer_exports_with_both_kinds_of_site(tmp_path):
+    sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 24}
+    config = transformers.ViTConfig(image_size=16, patch_size=4, num_labels=5, initializer_range=0.3, **sizes)
+    model = transformers.ViTForImageClassification(config).eval()
+    calibration = unshift.calibrate(model, pictures(32))
+    first = calibration.sites[0]
+    robust = unshift.NPC(model, replace(calibration, deviations={first: torch.ones(24)}))
+    unshift.export_onnx(robust, pictures(1), tmp_path / "model.onnx")
+    images = shifted(3)
+    logits, _ = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"images": images.numpy()})
+    assert close(torch.from_numpy(logits), robust(images).logits, 1e-3)
+    assert not close(torch.from_numpy(logits), model(images).logits, 1e-2)
 
 
 @torch.no_grad()
@@ -92,7 +111,7 @@ def test_onnx_takes_a_channel_that_is_never_active(tmp_path):
     model[0].bias[0] = -100
     robust, images = unshift.NPC(model, unshift.calibrate(model, pictures(8))), shifted(2)
     unshift.export_onnx(robust, pictures(1), tmp_path / "model.onnx")
-    (logits,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"images": images.numpy()})
+    logits, _ = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"images": images.numpy()})
     assert close(torch.from_numpy(logits), robust(images), 1e-3)
 
 
@@ -101,7 +120,7 @@ def test_rounding_does_not_pile_up_in_the_export_of_a_large_image(tmp_path):
     model, images = nn.Sequential(nn.Conv2d(3, 4, 1), nn.ReLU(), nn.Flatten()), torch.randn(2, 3, 256, 256)
     robust = unshift.NPC(model, unshift.calibrate(model, images), strength=0.5)
     unshift.export_onnx(robust, images, tmp_path / "model.onnx")
-    (logits,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"images": images.numpy()})
+    logits, _ = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"images": images.numpy()})
     expected = robust(images)
     assert (torch.from_numpy(logits) - expected).norm() < 2e-4 * expected.norm()
     assert close(torch.export.export(robust, (images,), strict=True).module()(images), expected)
@@ -130,15 +149,20 @@ def test_the_example_serves_from_the_metadata_without_torch(net, calibration, tm
 
 def test_a_model_that_cannot_be_exported_leaves_the_earlier_file(tmp_path):
     path = tmp_path / "model.onnx"
-    path.write_bytes(b"earlier")
+    unshift.export_onnx(Functional(torch.relu), pictures(1), path)
+    earlier = path.read_bytes()
     with pytest.raises(UnshiftError, match=r"cannot be exported: .*data-dependent"):
         unshift.export_onnx(Functional(lambda x: x if x.mean() > 0 else -x), pictures(1), path)
-    assert path.read_bytes() == b"earlier"
+    assert path.read_bytes() == earlier
 
 
 def test_an_export_that_lost_its_correction_is_not_written(net, tuned, tmp_path, monkeypatch):
     convert = export._convert
-    monkeypatch.setattr(export, "_convert", lambda _, example: convert(export._Logits(net), example))
+    monkeypatch.setattr(
+        export,
+        "_convert",
+        lambda _, example: convert(export._Outputs(unshift.NPC(net, tuned, strength=0), (16, 16)), example),
+    )
     with pytest.raises(UnshiftError, match="other results"):
         unshift.export_onnx(unshift.NPC(net, tuned), pictures(1), tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())

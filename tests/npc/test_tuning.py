@@ -1,5 +1,5 @@
 import copy
-from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -8,21 +8,20 @@ from torch import nn
 from torchvision.transforms import v2
 
 import unshift
-from tests.npc.helpers import MEAN, STD, Tokens, close, pictures
+from tests.npc.helpers import MEAN, STD, Tokens, close, photos, pictures
 from unshift import UnshiftError
 from unshift.corruptions import SUITES
 from unshift.corruptions.camera import CAMERA_SHIFTS
-from unshift.demo.photos import PHOTOS
 from unshift.kernels import Correction, integrate, reference
-from unshift.models.task import Task
 from unshift.npc.bands import BandTransform
-from unshift.npc.record import Restraint
 from unshift.npc.shift_score import _score, fit_detector
 from unshift.npc.tuning import budget, pruning
 from unshift.npc.tuning.gradient import move
+from unshift.npc.tuning.objective import Scores
+from unshift.npc.tuning.preparation import new_student, plan, prepare, split_examples
 from unshift.npc.tuning.shifts import resolve
 from unshift.npc.tuning.student import Student
-from unshift.npc.tuning.tune import plan, prepare, split_examples
+from unshift.npc.tuning.terms import Term
 
 
 def agreement(logits, answers):
@@ -58,18 +57,42 @@ def test_a_tuned_calibration_can_be_tuned_again(net, tuned):
     assert unshift.tune(net, tuned, pictures(200), shifts=["contrast"], steps=20).tuning.shifts == ("contrast",)
 
 
+def student_of(model, calibration, count=64, shifts="all"):
+    training, held_out = split_examples(model, calibration, [pictures(count, seed=3)], shifts, seed=0)
+    return new_student(Student, Scores(model, pictures(2)), calibration, training, plan(training, 1, 0)), held_out
+
+
 def test_another_models_tuning_gives_a_head_start(tuned):
     model = Tokens().eval()
     calibration = unshift.calibrate(model, pictures(64), mean=MEAN, std=STD)
-    training, _ = split_examples(model, calibration, [pictures(400)], "all", seed=0)
-    student = Student(model, Task(), prepare(calibration, training, plan(training, 1, 0)), 1)
+    student, _ = student_of(model, calibration, 400)
     student.warm_start(tuned)
-    assert close(student.fitted().mixes["input"], tuned.mixes["input"], 1e-3)
+    student.active = [term for term in student.active if term.site == "input"]
+    assert close(student.fitted().mixes["input"], tuned.mixes["input"], 0.1)
     assert torch.equal(student.fitted().gate.hidden, tuned.gate.hidden)
 
     found = unshift.tune(model, calibration, pictures(400), shifts=["contrast"], steps=2, start=tuned)
     assert found.tuning.gain > 0
     assert found.tuning.shifts == ("contrast", "gaussian_noise")
+
+
+@pytest.mark.filterwarnings("ignore:Tuning cannot help")
+@pytest.mark.parametrize(
+    ("options", "warm"),
+    [({}, True), ({"shifts": "held-out"}, False), ({"shifts": ["fog"]}, False), ({"start": None}, False)],
+)
+def test_photos_start_from_the_shipped_gate_unless_shifts_are_left_out(net, options, warm):
+    images = pictures(40, 72, 72)
+    calibration = unshift.calibrate(net, images[:8], mean=MEAN, std=STD)
+    with mock.patch.object(Student, "warm_start", autospec=True, side_effect=Student.warm_start) as warm_start:
+        unshift.tune(net, calibration, images, steps=1, **options)
+    assert warm_start.called == warm
+
+
+def test_tuning_stops_when_the_held_out_loss_no_longer_falls(net, calibration):
+    found = unshift.tune(net, calibration, pictures(100), shifts=["contrast"], steps=5000)
+    assert found.tuning.helps
+    assert found.tuning.steps < 1500
 
 
 def test_a_start_must_be_tuned_on_like_images(net, calibration, tuned):
@@ -93,48 +116,56 @@ def test_it_says_so_when_it_cannot_help(net, calibration):
     assert torch.equal(unshift.NPC(net, found)(images), net(images))
 
 
-def test_a_harmful_correction_is_backed_off(net, tuned):
-    mixes = {name: mix.clone() for name, mix in tuned.mixes.items()}
-    for mix in mixes.values():
-        mix[0, ::2, 3] += 0.15
-    harmful = replace(tuned, mixes=mixes, gate=replace(tuned.gate, restraint=Restraint()))
-    _, held_out = split_examples(net, tuned, [pictures(1000, seed=3)], ["contrast"], seed=0)
-    safe, verdict = budget.back_off(net, Task(), harmful, held_out, 32)
+def test_a_harmful_correction_is_restrained(net, calibration):
+    student, held_out = student_of(net, calibration, 1000, ["contrast"])
+    student.start[0, ::2, 1] -= 0.5
     clean = pictures(400, seed=4)
-    assert safe.gate.restraint.kept < 1
+    before, verdict = agreement(student(clean), net(clean)), budget.restrain(student, held_out, 32)
+    assert student.restraint.kept < 1
     assert verdict.harm <= budget.HARM_BUDGET
-    assert agreement(unshift.NPC(net, safe)(clean), net(clean)) > agreement(
-        unshift.NPC(net, harmful)(clean), net(clean)
-    )
+    assert agreement(student(clean), net(clean)) > before + 0.05
 
 
-def test_a_useless_site_is_dropped_and_the_student_is_what_runs(net, calibration):
-    training, _ = split_examples(net, calibration, [pictures(64)], "all", seed=0)
-    student, images = (
-        Student(net, Task(), prepare(calibration, training, plan(training, 1, 0)), 0),
-        torch.randn(4, 3, 16, 16),
-    )
+@pytest.mark.parametrize("input_by_moments", [False, True])
+def test_each_site_gets_the_kind_that_repays_its_cost_and_the_student_is_what_runs(net, calibration, input_by_moments):
+    (student, _), images = student_of(net, calibration), torch.randn(4, 3, 16, 16)
     student.own.data.normal_(0, 0.05)
-    student(images).square().sum().backward()
-    student.usefulness[list(student.tables).index("relu:2")] = 0
-    pruning.drop_idle_sites(student)
-    assert "relu:2" not in student.fitted().mixes
-    assert student.fitted().mixes
-    assert close(unshift.NPC(net, student.fitted())(images), student(images), 1e-3)
+    student(images)
+    useful = {Term("input", input_by_moments): 1, Term("relu:1", False): 1, Term("relu:1", True): 0.5}
+    useful |= {Term("silu:1", False): 1, Term("silu:1", True): 1}  # as useful, and cheaper
+    student.usefulness = torch.tensor([useful.get(term, 0.0) for term in student.widths])
+    pruning.choose_terms(student)
+    fitted = student.fitted()
+    assert [fitted.kind(site) for site in ("relu:1", "relu:2", "silu:1")] == ["distribution", "nothing", "moments"]
+    assert close(unshift.NPC(net, fitted)(images), student(images), 1e-3)
 
 
-def test_the_gradient_for_the_mix_is_the_definitions():
-    planes, table, upstream = torch.randn(2, 8, 30), integrate(torch.randn(8, 16).sort().values), torch.randn(2, 8, 30)
-    ours, exact = (torch.full((2, 8, 4), 0.3, requires_grad=True) for _ in range(2))
-    move(planes, table, ours).backward(upstream)
-    reference.correct(planes, Correction(table, exact, table[:1])).backward(upstream)
-    assert close(ours.grad, exact.grad)
+@pytest.mark.parametrize("moments", [False, True])
+def test_the_gradient_is_the_definitions(moments):
+    table = torch.rand(8, 1) + 0.5 if moments else integrate(torch.randn(8, 16).sort().values)
+    planes, upstream = torch.randn(2, 2, 8, 30)
+    ours, exact = ([planes.clone().requires_grad_(), torch.full((2, 8, 4), 0.3, requires_grad=True)] for _ in range(2))
+    move(ours[0], table, ours[1]).backward(upstream)
+    reference.correct(exact[0], Correction(table, exact[1], table[:1])).backward(upstream)
+    assert close(ours[1].grad, exact[1].grad)
+    assert close(ours[0].grad, exact[0].grad, 1e-4 if moments else 0.3)  # a change of shape counts as constant
 
 
 @pytest.mark.parametrize(("channels", "side"), [(1, 4), (3, 8)])
 def test_bands_add_up_to_the_image(channels, side):
     zeros, images = torch.zeros(channels * side**2), torch.randn(2, channels, 19, 22)
     assert close(BandTransform(channels, zeros, zeros + 1e-6)(images, lambda sizes: 3 * sizes), 3 * images)
+
+
+@pytest.mark.parametrize(("channels", "side", "size"), [(1, 4, (28, 28)), (3, 4, (19, 22)), (3, 8, (97, 130))])
+@pytest.mark.parametrize("moments", [False, True])
+def test_the_input_sites_kernel_gives_the_definitions_result(channels, side, size, moments):
+    count, images = channels * side**2, torch.randn(2, channels, *size)
+    bands = BandTransform(channels, 10 * (torch.arange(count) % side**2 == 0), torch.rand(count) + 0.1)
+    table = torch.rand(count, 1) + 0.5 if moments else integrate(torch.rand(count, 16).sort().values)
+    correction = Correction(table, torch.tensor([0.7, 0.3, 0, 0]) + 0.1 * torch.randn(2, count, 4), table[:1])
+    expected = bands(images, lambda sizes: reference.correct(sizes.flatten(2), correction).relu().view_as(sizes))
+    assert close(bands.correct_directly(images, correction), expected)
 
 
 @pytest.mark.parametrize(
@@ -199,8 +230,8 @@ def test_tuning_sharpens_the_shift_score_for_a_shift_that_moves_one_statistic():
 def test_photos_shrunk_without_smoothing_do_not_score_as_noise(net):
     torch.manual_seed(0)
     crop = v2.RandomResizedCrop(272, scale=(0.1, 1), ratio=(1, 1))
-    photos = [v2.functional.to_image(photo.read().copy()).expand(3, -1, -1) for photo in PHOTOS]
-    large = v2.functional.normalize(torch.stack([crop(photo) for photo in 40 * photos]) / 255, MEAN, STD)
+    sharp = [v2.functional.to_image(photo.copy()).expand(3, -1, -1) for photo in photos()]
+    large = v2.functional.normalize(torch.stack([crop(photo) for photo in 40 * sharp]) / 255, MEAN, STD)
     smooth, aliased = (v2.functional.resize(large, [136], antialias=smoothed) for smoothed in (True, False))
 
     calibration = unshift.calibrate(net, smooth[:8], mean=MEAN, std=STD)

@@ -1,6 +1,8 @@
 """Default strengths for a calibration that is not tuned. No one strength is safe for every model, so it is measured."""
 
+from contextlib import ExitStack
 from dataclasses import replace
+from typing import Any
 
 from torch import Tensor, nn
 from torch.nn.functional import cosine_similarity
@@ -33,11 +35,12 @@ def _borne_strength(model: nn.Module, calibration: Calibration, clean: list[Tens
         task = task_of(model, clean[0])
     except UnshiftError:  # a regressor, a detector or a segmenter, whose scores are compared as they come
         task = Task()
-    plain = logits_for(shadow(module_of(model)), task, clean)
+    module = module_of(model)
+    plain = logits_for(_WithRows(shadow(module)), task, clean)
     budget = _DRIFT_BUDGET_IF_SURE if task.confidence(plain).mean() >= _SURE else _DRIFT_BUDGET
     strength = _STRONGEST
     for _ in range(_TRIES):
-        corrected = logits_for(NPC(model, _with_strength(calibration, strength)), task, clean)
+        corrected = logits_for(_WithRows(NPC(module, _with_strength(calibration, strength))), task, clean)
         # One logit has no direction, so a binary model's are taken together.
         rows = 1 if task == "binary" else len(plain)
         after, before = (task.centred(logits).reshape(rows, -1) for logits in (corrected, plain))
@@ -46,6 +49,27 @@ def _borne_strength(model: nn.Module, calibration: Calibration, clean: list[Tens
             break
         strength *= 0.97 * (budget / drift) ** 0.5  # a small drift goes with the strength's square
     return strength
+
+
+class _WithRows(nn.Module):
+    """A detector may return a list, with any number of boxes for each image. Its last map then stands in."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, images: Tensor) -> Any:
+        last: dict[str, Tensor] = {}
+
+        def keep(layer: nn.Module, inputs: Any, output: Any) -> None:
+            if isinstance(output, Tensor) and output.ndim > 2 and len(output) == len(images):
+                last["map"] = output
+
+        with ExitStack() as hooks:
+            for layer in self.model.modules():
+                hooks.enter_context(layer.register_forward_hook(keep))
+            output = self.model(images)
+        return last["map"] if isinstance(output, list) and not isinstance(output[0], Tensor) else output
 
 
 def _with_strength(calibration: Calibration, strength: float) -> Calibration:

@@ -83,7 +83,7 @@ def _line(moments: Tensor, table: Tensor, mix: Tensor) -> Tensor:
 
 
 def _total(maps: Tensor) -> Tensor:
-    """(images, channels, 1) sums in float32. Summing in that type takes a copy, so only float16, which could overflow, does."""
+    """(images, channels, 1) float32 sums. Summing in that type takes a copy, which only float16 needs."""
     planes = maps.flatten(2)
     if maps.dtype == torch.float16:
         return planes.sum(2, keepdim=True, dtype=torch.float32)
