@@ -1,8 +1,11 @@
 import pytest
 import torch
+from torch import Tensor
 
-from unshift import UnshiftError
+from unshift import UnshiftError, kernels
 from unshift.devices import resolve_device
+from unshift.npc.paper import calculate_correction
+from unshift.npc.targets import sum_sorted_channels
 
 
 @pytest.fixture
@@ -31,3 +34,32 @@ def test_each_torchrun_process_takes_its_own_gpu(two_gpus, monkeypatch):
 def test_a_device_that_is_not_there(name, cause, two_gpus):
     with pytest.raises(UnshiftError, match=cause):
         resolve_device(name)
+
+
+class LikeMPS(Tensor):
+    """A tensor on a device that is neither CPU nor CUDA, and has no float64."""
+
+    is_cpu = False
+
+    @classmethod
+    def __torch_function__(cls, func, types, args=(), kwargs=None):
+        if func is Tensor.cpu:
+            return args[0].as_subclass(Tensor)
+        result = super().__torch_function__(func, types, args, kwargs)
+        assert not (isinstance(result, Tensor) and result.dtype == torch.float64), func
+        return result
+
+
+@pytest.mark.parametrize(
+    "compute",
+    [
+        lambda planes, targets: sum_sorted_channels(planes, 8),
+        calculate_correction,
+        lambda planes, targets: kernels.correct(
+            planes, kernels.Correction(table := kernels.integrate(targets), torch.ones(1, 4, 4), table[:1], 0.1)
+        ),
+    ],
+)
+def test_no_float64_arises_on_a_device_that_lacks_it(compute):
+    inputs = torch.randn(2, 4, 32), torch.randn(4, 16).sort().values
+    assert torch.allclose(compute(*(each.as_subclass(LikeMPS) for each in inputs)), compute(*inputs), atol=1e-3)

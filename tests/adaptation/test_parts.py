@@ -7,6 +7,7 @@ import torchvision
 from torch.nn.functional import one_hot
 
 from tests.adaptation.shapes import LABELS, SOURCE, TARGET
+from unshift.adaptation import source
 from unshift.adaptation.network import joined, split_at_head
 from unshift.adaptation.pseudo_labels import class_floors, pseudo_labels, surest_of_each_class
 from unshift.adaptation.schedule import plan, rounds
@@ -105,3 +106,10 @@ def test_a_model_splits_at_its_head_and_joins_again(build, width):
     assert network.encoder(images).shape == (2, width)
     torch.testing.assert_close(network(images), scores_of(model(images)))
     assert joined(network, whole).module.state_dict().keys() == model.state_dict().keys()
+
+
+def test_a_head_for_ten_thousand_classes_is_solved_in_one_step(monkeypatch):
+    monkeypatch.setattr(source, "LogisticRegression", None)  # whose time grows faster than the classes
+    centres, labels = torch.randn(10_000, 64), torch.arange(20_000) // 2
+    head = source.fit_head(centres[labels] + 0.3 * torch.randn(20_000, 64), labels.numpy(), False)
+    assert (head(centres[:500] + 0.3 * torch.randn(500, 64)).argmax(1) == torch.arange(500)).float().mean() > 0.98

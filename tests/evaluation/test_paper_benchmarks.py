@@ -2,44 +2,62 @@
 
 import numpy as np
 import pytest
+import torch
 
+import unshift
 from benchmarks.paper.__main__ import main
-from tests.evaluation.helpers import untrained
+from tests.evaluation.helpers import MEAN, STD, stripes, trained
 from unshift.data.preprocessing import Preprocessing
 from unshift.models.model import Model
 
-CLASSES = ("airplane", "automobile", "bird")
+INPUT = Preprocessing(size=(32, 32), mean=MEAN, std=STD)
+
+
+def tiled(count, seed):
+    pixels, labels = stripes(count, seed)
+    return pixels.repeat(1, 3, 3, 1)[:, :32, :32].numpy(), labels.numpy()
+
+
+CLEAN, CLEAN_LABELS = tiled(30, seed=0)
+CLEAR, LABELS = tiled(150, seed=2)
+FOGGY = (np.random.default_rng(0).uniform(0.2, 1, (150, 1, 1, 1)) * (CLEAR - 128.0) + 135).astype(np.uint8)
 
 
 @pytest.fixture
 def arguments(tmp_path, monkeypatch):
-    rng = np.random.default_rng(0)
-    records = np.hstack([np.arange(6)[:, None] % 3, rng.integers(256, size=(6, 3072))]).astype(np.uint8)
+    records = np.hstack([CLEAN_LABELS[:, None], CLEAN.transpose(0, 3, 1, 2).reshape(30, -1)]).astype(np.uint8)
     for name in ("data_batch_1.bin", "test_batch.bin"):
         records.tofile(tmp_path / name)
     (corrupted := tmp_path / "CIFAR-10-C").mkdir()
-    np.save(corrupted / "fog.npy", rng.integers(256, size=(15, 32, 32, 3), dtype=np.uint8))
-    np.save(corrupted / "labels.npy", np.arange(15) % 3)
-
-    model = untrained().eval()
-    model[-1].bias.data[0] = 1000  # always "airplane", which is right for a third of the images
-    classifier = Model("tiny", model, Preprocessing(size=(32, 32), mean=(0,) * 3, std=(1,) * 3), CLASSES)
-    monkeypatch.setattr("benchmarks.paper.subjects.load", lambda file: classifier)
+    np.save(corrupted / "fog.npy", FOGGY)
+    np.save(corrupted / "labels.npy", LABELS)
+    monkeypatch.setattr("benchmarks.paper.subjects.load", lambda file: Model("tiny", trained(), INPUT, None))
     return list(map(str, ["--clean", tmp_path, "--corrupted", corrupted, "--output", tmp_path, "--model", "a", "b"]))
 
 
-def test_a_table_has_the_mean_and_deviation_over_models(arguments, capsys):
+@torch.no_grad()
+def test_each_row_of_a_table_is_its_own_methods_accuracy(arguments, capsys):
+    model = trained().eval()
+    calibration = unshift.calibrate(model, INPUT.normalise(CLEAN), quantiles=256)
+    methods = {"plain": model, "BN-adapt": unshift.BNAdapt(model, 4), "NP-C": unshift.PaperNPC(model, calibration)}
+    expected = {
+        f"BN {name}": f"{100 * (method(INPUT.normalise(FOGGY)).argmax(1).numpy() == LABELS).mean():.1f} ± 0.0"
+        for name, method in methods.items()
+    }
+    assert len(set(expected.values())) == 3
+
     main(["table2", *arguments])
-    assert f"| BN NP-C | 2 |{' 33.3 ± 0.0 |' * 7} +0.0 ± 0.0 |" in capsys.readouterr().out
+    header, *rows = (line.strip("| ").split(" | ") for line in capsys.readouterr().out.splitlines() if " | " in line)
+    assert {row[0]: row[header.index("Corrupted")] for row in rows} == expected
     with pytest.raises(SystemExit, match="on mnist"):
         main(["table1", *arguments])
 
 
 @pytest.mark.parametrize(
     ("figure", "row"),
-    [("figure3", "| all |"), ("figure4", "| Layers | 0 | 1 | 2 |"), ("figure6", "| fog | +0.0 |"), ("figure7", "33.3")],
+    [("figure3", "| all |"), ("figure4", "| Layers | 0 | 1 | 2 |"), ("figure6", "| fog | "), ("figure7", "| 0")],
 )
 def test_a_figure_prints_its_numbers_and_saves_a_plot(arguments, tmp_path, capsys, figure, row):
-    main([figure, *arguments])
+    main([figure, *arguments, "--sample", "3"])
     assert row in capsys.readouterr().out
     assert (tmp_path / f"paper-{figure}.png").read_bytes().startswith(b"\x89PNG")

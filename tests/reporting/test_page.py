@@ -5,6 +5,8 @@ import re
 import jinja2
 import numpy as np
 import pytest
+import timm
+import torch
 from PIL import Image
 
 from unshift import UnshiftError
@@ -17,6 +19,7 @@ from unshift.reporting import (
     thumbnail,
     write_page,
 )
+from unshift.reporting.environment import versions
 
 TEMPLATE = """{% extends "base.html" %}{% import "parts.html" as parts %}
 {% block title %}Evaluation of {{ name }}{% endblock %}
@@ -91,3 +94,15 @@ def test_a_confusion_table_of_many_classes_keeps_the_most_confused():
 def test_a_thumbnail_is_small_and_keeps_the_shape():
     uri = thumbnail(np.zeros((1000, 2000, 3), np.uint8), "wide").uri
     assert Image.open(io.BytesIO(base64.b64decode(uri.partition(",")[2]))).size == (144, 72)
+
+
+@pytest.mark.filterwarnings("error")
+def test_chinese_names_in_a_figure_are_text_for_the_browser_to_draw(template, tmp_path):
+    write_page(tmp_path / "page.html", template, EVALUATION_REPORT, **content("叶斑病"))
+    svg = base64.b64decode(re.search('base64,([^"]+)', (tmp_path / "page.html").read_text(encoding="utf-8"))[1])
+    assert ">叶斑病</text>" in svg.decode()
+
+
+def test_a_report_names_the_library_that_built_the_model():
+    assert versions(timm.create_model("test_resnet"))["timm"] == timm.__version__
+    assert "timm" not in versions(torch.nn.Linear(1, 1))

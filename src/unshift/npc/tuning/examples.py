@@ -16,8 +16,8 @@ from unshift.npc.calibrating import require_model_input
 from unshift.npc.tuning.shifts import Shift
 
 MOST_IMAGES = 4096
-_CLEAN_SHARE = 0.2
-_SECOND_SHIFT = 0.25  # the chance of another shift on top: real ones come together
+_CLEAN_SHARE = 0.125
+_SECOND_SHIFT = 0.5  # the chance of another shift on top: real ones come together
 _SMALL_SIDE = 64
 _MOST_CLIPPED = 0.01  # bicubic resizing leaves a few pixels outside the range
 

@@ -24,7 +24,7 @@ from unshift.npc.tuning.terms import find_terms
 MIN_IMAGES = 32
 _HELD_OUT_SHARE, _LEAST_HELD_OUT, _MOST_HELD_OUT = 0.2, 100, 600
 _SEEN_PER_HELD_OUT = 12
-_DEFAULT_STEPS, _MOST_EPOCHS = 1000, 12
+_SMALL_STEPS, _PHOTO_STEPS, _MOST_EPOCHS = 1000, 600, 12
 _BAND_IMAGES, _BAND_QUANTILES = 256, 64
 _MOMENT_BATCHES = 16
 _DIRECTION_IMAGES, _MOST_FOR_A_DIRECTION = 2048, 128
@@ -58,9 +58,9 @@ def split_examples(
     return training, replace(training, pixels=np.stack(pixels[:held]))
 
 
-def plan(training: Examples, steps: int | None, seed: int) -> Schedule:
-    batch_size = 32 if is_small(training.preprocessing.size) else 8
-    steps = steps or min(_DEFAULT_STEPS, _MOST_EPOCHS * len(training) // batch_size)
+def plan(training: Examples, steps: int | None, seed: int, warm: bool = False) -> Schedule:
+    batch_size, usual = (32, _SMALL_STEPS) if is_small(training.preprocessing.size) else (8, _PHOTO_STEPS)
+    steps = steps or min(usual // 2 if warm else usual, _MOST_EPOCHS * len(training) // batch_size)
     return Schedule(steps, batch_size, seed)
 
 

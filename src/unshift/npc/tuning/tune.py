@@ -55,8 +55,8 @@ def tune(
         images: at least 32 clean images, as for `calibrate`.
         shifts: "all", "held-out" (nothing that the corruption benchmarks test), or a list of names and callables.
             A callable takes a (1, channels, height, width) tensor of pixels in 0..1, and returns the shifted one.
-        steps: the most to take; default 1,000, or 12 passes over the images if that is fewer. Tuning stops sooner
-            when its loss on held-out images stops falling.
+        steps: the most to take; default 600, or 1,000 for small images, and half of that after a warm start.
+            Tuning stops sooner after 12 passes over the images, or when its loss on held-out ones stops falling.
         start: a tuned calibration, for any model with such images, as a warm start. "auto" is the one that ships, for
             colour photos under all shifts; None starts from nothing.
         features: the name of a submodule, as `named_modules` gives it. Its output is then matched in place of class
@@ -76,9 +76,9 @@ def tune(
     check_tuning(count, shifts)
     with torch.inference_mode(False), torch.enable_grad():
         training, held_out = split_examples(model, calibration, batches, shifts, seed)
-        example, schedule = next(training.clean(2)), plan(training, steps, seed)
-        objective = Scores(model, example) if features is None else Features(model, example, features)
         start = _warm_start(start, calibration, shifts)
+        example, schedule = next(training.clean(2)), plan(training, steps, seed, warm=start is not None)
+        objective = Scores(model, example) if features is None else Features(model, example, features)
         with progress_bar("Tuning", schedule.steps, show=progress) as advance:
             student = new_student(Student, objective, calibration, training, schedule)
             if start is not None:
