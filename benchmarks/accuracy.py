@@ -12,6 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import torch
 from sklearn.metrics import roc_auc_score
 
 import unshift
@@ -32,7 +33,7 @@ METHODS = ["default", "fast", "paper", "tuned", "bn-adapt", "bn-tuned", *(f"no-{
 def open_subject(name, root, device, stored=True):
     """The model, its calibration images, and its test set: the stored corrupted sample, if there is one."""
     if name not in SMALL:
-        model = unshift.load(name, device=device)
+        model = unshift.load(name, device=device).to(memory_format=torch.channels_last)
         return model, open_folder(root / "photos/calibration"), labelled_for(open_folder(root / "photos/val"), model)
     folder, preprocessing = SMALL[name]
     weights = root / f"models/resnet20-{name}.safetensors"

@@ -1,15 +1,17 @@
-"""Make a calibration that ships in the package. The others start from ResNet-18's, so make that first.
+"""Make a calibration that ships in the package. Tuning starts from ResNet-18's, so make that first.
 
 python -m benchmarks.ready timm/resnet18.a1_in1k --data $DATA
 """
 
 import argparse
+import time
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import unshift
-from benchmarks.common import as_tensor
+from benchmarks.common import as_tensor, describe_machine
 from unshift.data.folder import open_folder
 from unshift.devices import resolve_device
 from unshift.npc.corrected import for_model
@@ -19,14 +21,15 @@ from unshift.npc.ready import ready_calibration, ready_path
 class Recipe(NamedTuple):
     calibration_images: int
     quantiles: int  # few enough to keep the file under 2 MB
-    steps: int
-    start: str | None
+    steps: int | None
 
 
 RECIPES = {
-    "timm/resnet18.a1_in1k": Recipe(250, 48, 900, None),
-    "timm/resnet50.a1_in1k": Recipe(125, 20, 300, "timm/resnet18.a1_in1k"),
-    "google/vit-base-patch16-224": Recipe(64, 16, 60, "timm/resnet18.a1_in1k"),
+    "timm/resnet18.a1_in1k": Recipe(250, 48, None),
+    "timm/resnet50.a1_in1k": Recipe(125, 20, None),
+    "timm/efficientnet_b0.ra_in1k": Recipe(125, 24, None),
+    "timm/mobilenetv3_large_100.ra_in1k": Recipe(125, 32, None),
+    "google/vit-base-patch16-224": Recipe(32, 16, 40),
 }
 SAME_WEIGHTS = {"microsoft/resnet-50": "timm/resnet50.a1_in1k"}
 
@@ -38,8 +41,10 @@ def tuned(model, recipe, photos):
         images[:: len(images) // recipe.calibration_images],
         quantiles=recipe.quantiles,
     )
-    start = recipe.start and ready_calibration(recipe.start)
-    return unshift.tune(model, calibration, images, steps=recipe.steps, start=start, progress=True)
+    started = time.perf_counter()
+    found = unshift.tune(model, calibration, images, steps=recipe.steps)
+    print(f"Tuned {found.tuning.steps} steps in {time.perf_counter() - started:.0f} s.")
+    return found
 
 
 def renamed(model, twin):
@@ -54,13 +59,14 @@ def main():
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--device", type=resolve_device, default="auto")
     arguments = parser.parse_args()
+    print(describe_machine(arguments.device))
     name, model = arguments.model, unshift.load(arguments.model, device=arguments.device)
     if name in SAME_WEIGHTS:
         calibration = renamed(model, SAME_WEIGHTS[name])
     else:
         calibration = tuned(model, RECIPES[name], arguments.data / "photos/calibration")
     calibration.save(ready_path(name))
-    print(calibration.tuning.summary(), f"It corrects {len(calibration.mixes)} sites.")
+    print(calibration.tuning.summary(), Counter(map(calibration.kind, calibration.sites)))
 
 
 if __name__ == "__main__":

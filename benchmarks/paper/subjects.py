@@ -4,6 +4,7 @@ import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import torch
 from torch import nn
 
 import unshift
@@ -96,7 +97,7 @@ def imagenet_subjects(arguments, default_models):
     else:
         data = open_folder(_in_data(arguments, "photos/val"))
     for name in arguments.model or default_models:
-        yield _subject(load(name), photos, data, arguments)
+        yield _subject(load(name).to(memory_format=torch.channels_last), photos, data, arguments)
 
 
 def _subject(classifier, clean, data, arguments):

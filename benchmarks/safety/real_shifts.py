@@ -17,7 +17,6 @@ import unshift
 from benchmarks.common import as_tensor
 from unshift.adaptation.source import with_new_head
 from unshift.data.sources import open_images
-from unshift.npc.ready import ready_calibration
 from unshift.training import Recipe, fit, seeded
 from unshift.training.augmentation import crop_and_flip
 
@@ -28,7 +27,7 @@ GROUPS = {
     "pacs": ("photo", "art", "cartoon"),
 }
 RESNET = "timm/resnet18.a1_in1k"
-RESNET_STEPS, RESNET_CALIBRATION_IMAGES = 80, 128  # from the ready calibration as a warm start
+RESNET_STEPS, RESNET_CALIBRATION_IMAGES = 50, 64  # few, as tuning starts from the shipped gate
 CNN_INPUT = {"size": 96, "mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 CNN_RECIPE = Recipe(25, learning_rate=3e-3, batch_size=32, decay_at=(0.8,))
 STRENGTHS = ("default", "tuned")
@@ -84,7 +83,7 @@ def open_calibrations(kind, source, model, work):
     if not default.exists():
         unshift.calibrate(model, images if kind == "cnn" else images.spread(RESNET_CALIBRATION_IMAGES)).save(default)
     if not tuned.exists():
-        short = {} if kind == "cnn" else {"steps": RESNET_STEPS, "start": ready_calibration(RESNET)}
+        short = {} if kind == "cnn" else {"steps": RESNET_STEPS}
         unshift.tune(model, unshift.Calibration.load(default), images, **short).save(tuned)
     return dict(zip(STRENGTHS, map(unshift.Calibration.load, (default, tuned)), strict=True))
 
