@@ -1,4 +1,7 @@
-"""The manual's examples: Python blocks run, command lines parse, and links lead somewhere."""
+"""The manual's examples: Python blocks run, command lines parse, and links lead somewhere.
+
+The README's are run in test_first_steps.py.
+"""
 
 import re
 import runpy
@@ -44,7 +47,7 @@ def what_the_manual_assumes():
     return {"torch": torch, "unshift": unshift, "model": model, "calibration": calibration} | data
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES[1:] if blocks(page, "python")], ids=lambda page: page.name)
 def test_python_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = what_the_manual_assumes()

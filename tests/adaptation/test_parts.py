@@ -11,7 +11,7 @@ from unshift.adaptation import source
 from unshift.adaptation.network import joined, split_at_head
 from unshift.adaptation.pseudo_labels import class_floors, pseudo_labels, surest_of_each_class
 from unshift.adaptation.schedule import plan, rounds
-from unshift.adaptation.views import Views, in_polarity_of, safe_views
+from unshift.adaptation.views import Views, inverted_to_match, safe_views
 from unshift.loading import load
 from unshift.models.task import scores_of
 
@@ -58,10 +58,10 @@ def test_restyling_gives_the_targets_histogram_and_keeps_the_shape():
     assert torch.cosine_similarity(styled - styled.mean(), SOURCE.flatten(1) - SOURCE.mean()).mean() > 0.8
 
 
-def test_the_source_takes_the_targets_polarity():
+def test_the_source_is_inverted_where_the_target_is():
     mixed = torch.cat([SOURCE[:120], 1 - SOURCE[120:]])
-    torch.testing.assert_close(in_polarity_of(TARGET, mixed), SOURCE, atol=1e-3, rtol=0)
-    assert in_polarity_of(mixed, SOURCE) is SOURCE
+    torch.testing.assert_close(inverted_to_match(TARGET, mixed), SOURCE, atol=1e-3, rtol=0)
+    assert inverted_to_match(mixed, SOURCE) is SOURCE
 
 
 def test_a_change_that_would_destroy_the_class_is_left_out():

@@ -15,7 +15,7 @@ from unshift.adaptation.network import Network, classify, encode
 from unshift.adaptation.pseudo_labels import class_floors, pseudo_labels, surest_of_each_class
 from unshift.adaptation.schedule import Schedule, rounds
 from unshift.adaptation.student import StudentStage, draw
-from unshift.adaptation.views import in_polarity_of, safe_views
+from unshift.adaptation.views import inverted_to_match, safe_views
 from unshift.teacher.neighbours import class_shares, directions, nearest
 
 _SOURCE_ONLY_LEAST, _SOURCE_ONLY_MOST = 0.1, 0.25  # shares of the steps, at the start
@@ -31,7 +31,7 @@ class RefinementStage(StudentStage):
     def __init__(self, source_network: Network, source: Tensor, target: Tensor, schedule: Schedule) -> None:
         source = source[torch.randperm(len(source), device=source.device)[: schedule.anchor_images]]
         super().__init__(source_network, schedule.refine_steps)
-        self.source, self.target, self.schedule = in_polarity_of(target, source), target, schedule
+        self.source, self.target, self.schedule = inverted_to_match(target, source), target, schedule
         self.rounds = rounds(schedule.refine_steps, schedule.refine_rounds)
 
         self.source_labels = classify(source_network, source)

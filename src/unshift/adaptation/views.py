@@ -26,7 +26,7 @@ class Views:
 
     def of_target(self, images: Tensor) -> Tensor:
         left_alone = torch.rand(len(images), 1, 1, 1, device=images.device) < _LEFT_ALONE
-        return torch.where(left_alone, images, self._warp(self._retone(images)))
+        return torch.where(left_alone, images, self._warp(self._change_levels(images)))
 
     def of_source(self, images: Tensor, target: Tensor) -> Tensor:
         """As `of_target`, after some of the images get the histogram of one from `target`."""
@@ -36,7 +36,7 @@ class Views:
             images = images.index_put((chosen,), _with_histogram(images[chosen], partners))
         return self.of_target(images)
 
-    def _retone(self, images: Tensor) -> Tensor:
+    def _change_levels(self, images: Tensor) -> Tensor:
         if not self.tone:
             return images
         low, high = images.amin((1, 2, 3), keepdim=True), images.amax((1, 2, 3), keepdim=True)
@@ -73,7 +73,7 @@ def safe_views(classify: Callable[[Tensor], Tensor], source: Tensor, labels: Ten
     return Views(**strengths)
 
 
-def in_polarity_of(target: Tensor, source: Tensor) -> Tensor:
+def inverted_to_match(target: Tensor, source: Tensor) -> Tensor:
     """The source, made light on dark or dark on light if the whole target is, and much of the source is not."""
     alike = _like(source, target)
     if _like(_spread(target), target).float().mean() < 0.9 or alike.float().mean() > 0.7:
