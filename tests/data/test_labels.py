@@ -119,3 +119,9 @@ def test_columns_in_another_order_than_a_multilabel_models_are_shown():
     check_class_order(images, truth)
     with pytest.raises(UnshiftError, match="order z,x,y "):
         check_class_order(images, truth[:, [2, 0, 1]])
+
+
+def test_labels_that_are_matched_stay_so_though_two_classes_share_a_name():
+    names = ["crane", "crane", "cat"]
+    images = ImageSet("val", 3, lambda index: None, labels=np.array([1, 0, 1]), classes=["0", "1"])
+    assert match_labels(match_labels(images, names, 3), names, 3).labels.tolist() == [1, 0, 1]

@@ -52,8 +52,8 @@ def match_labels(images: ImageSet, model_labels: Sequence[str] | None, n_outputs
 
     Several labels an image become one 0/1 column for each output.
     """
-    if images.labels is None:
-        return images
+    if images.labels is None or (model_labels and list(images.classes or ()) == list(model_labels)):
+        return images  # matched already, which names could not do again where two are the same
     present = np.unique(images.labels) if images.labels.ndim == 1 else np.flatnonzero(images.labels.any(axis=0))
     count = present.max(initial=0) + 1 if images.labels.ndim == 1 else images.labels.shape[1]
     classes = images.classes or [str(label) for label in range(count)]
