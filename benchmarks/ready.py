@@ -26,10 +26,10 @@ class Recipe(NamedTuple):
 
 RECIPES = {
     "timm/resnet18.a1_in1k": Recipe(250, 48, None),
-    "timm/resnet50.a1_in1k": Recipe(125, 20, None),
+    "timm/resnet50.a1_in1k": Recipe(100, 20, 200),
     "timm/efficientnet_b0.ra_in1k": Recipe(125, 24, None),
     "timm/mobilenetv3_large_100.ra_in1k": Recipe(125, 32, None),
-    "google/vit-base-patch16-224": Recipe(32, 16, 40),
+    "google/vit-base-patch16-224": Recipe(32, 16, 36),
 }
 SAME_WEIGHTS = {"microsoft/resnet-50": "timm/resnet50.a1_in1k"}
 

@@ -142,6 +142,8 @@ def _metadata(
 
 
 def _convert(model: _Outputs, example: Tensor) -> Any:
+    from onnxscript.optimizer import remove_unused_nodes
+
     pair = example[:1].repeat(2, 1, 1, 1)  # tracing would take a batch of one for a constant size
     try:
         with _quietly(), torch.no_grad():
@@ -159,6 +161,7 @@ def _convert(model: _Outputs, example: Tensor) -> Any:
         if node.domain:
             raise UnshiftError(f"The model cannot be exported: {node.domain}::{node.op_type} is not standard ONNX.")
         _as_pooling(node)
+    remove_unused_nodes(graph.model)  # or ONNX Runtime warns of the means' axes
     return graph
 
 
