@@ -10,6 +10,7 @@ from tests.evaluation.helpers import MEAN, STD, stripes, trained
 from unshift.data.preprocessing import Preprocessing
 from unshift.models.model import Model
 
+CLASSES = ("airplane", "automobile", "bird")
 INPUT = Preprocessing(size=(32, 32), mean=MEAN, std=STD)
 
 
@@ -31,7 +32,7 @@ def arguments(tmp_path, monkeypatch):
     (corrupted := tmp_path / "CIFAR-10-C").mkdir()
     np.save(corrupted / "fog.npy", FOGGY)
     np.save(corrupted / "labels.npy", LABELS)
-    monkeypatch.setattr("benchmarks.paper.subjects.load", lambda file: Model("tiny", trained(), INPUT, None))
+    monkeypatch.setattr("benchmarks.paper.subjects.load", lambda file: Model("tiny", trained(), INPUT, CLASSES))
     return list(map(str, ["--clean", tmp_path, "--corrupted", corrupted, "--output", tmp_path, "--model", "a", "b"]))
 
 

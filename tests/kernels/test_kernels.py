@@ -232,6 +232,7 @@ print(cpu.LANES, reference.CHANNEL.crowding)
 """
     package = shutil.copytree(Path(kernels.__file__).parent, tmp_path / "unshift/kernels")
     (tmp_path / "unshift/__init__.py").touch()
+    shutil.copy(Path(kernels.__file__).parents[1] / "errors.py", tmp_path / "unshift")
     environment = os.environ | {"NUMBA_CPU_NAME": "generic", "PYTHONPATH": str(tmp_path)}
 
     def run():

@@ -118,10 +118,10 @@ def match_moments_tile(
         squares += values * values
 
     mean, target = tl.sum(sums, 1, keep_dims=True) / positions, tl.load(table + row)
-    variance = tl.sum(squares, 1, keep_dims=True) / positions - (1 - MEAN_FLOOR) * mean * mean
-    variance += tl.maximum(VARIANCE_FLOOR * target * target, MIN_VARIANCE)
+    variance = tl.sum(squares, 1, keep_dims=True) / positions - mean * mean * (1 - MEAN_FLOOR)
+    variance += tl.maximum(target * target * VARIANCE_FLOOR, MIN_VARIANCE)
     mix += image * mix_stride + row * 4
-    pull = tl.load(mix + 1) * target * tl.sqrt((1 + VARIANCE_FLOOR) / variance)
+    pull = tl.load(mix + 1) * target * tl.rsqrt(variance / (1 + VARIANCE_FLOOR))
     gain, bias = tl.load(mix) + pull, (tl.load(mix + 2) - pull) * mean + tl.load(mix + 3)
 
     for start in tl.range(0, positions, tile_positions, loop_unroll_factor=unroll):

@@ -23,6 +23,7 @@ SAMPLE_SIZE = 96
 SHARES = (1.0, 0.5, 0.25, 0.0)
 _TOLERANCE = 0.06  # of the largest possible entropy
 _CERTAINTY_WEIGHT = 0.5  # even a correction that helps shrinks the logits a little
+_MOST_DOUBT, _COLLAPSED = 0.12, 0.9  # no spread excuses more, unless this share of the answers were one class
 _MOST_CHANGED = 0.1  # of the answers, by a correction that was weakened
 _BATCH_SIZE = 16  # not the run's own, whose rounding could tip a close choice
 
@@ -94,7 +95,9 @@ def evidence_against(task: Task, plain: Tensor, corrected: Tensor) -> str | None
     unit = math.log(max(2, min(before.shape[2], len(before))))
     spread = (_entropy(mix_after) - _entropy(mix_before)) / unit
     certainty = (_entropy(before) - _entropy(after)) / unit
-    if spread + _CERTAINTY_WEIGHT * certainty >= -_TOLERANCE:
+    # Answers that are scrambled spread out too.
+    scrambled = certainty < -_MOST_DOUBT and mix_before.amax(1).mean() < _COLLAPSED
+    if spread + _CERTAINTY_WEIGHT * certainty >= -_TOLERANCE and not scrambled:
         return None
     effect = "crowds them into fewer classes" if spread < _CERTAINTY_WEIGHT * certainty else "makes them less certain"
     return f"changes {_changed(task, plain, corrected)} of a sample's {len(plain)} answers, and {effect}"
