@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 MAIN = ["pacs/photo:cartoon", "pacs/photo:art", "office/shop:web", "leaves/lab:field", "blood/bccd:jiangxi"]
-CARTOON, ART, WEB, FIELD, BLOOD = MAIN
+CARTOON, _, WEB, FIELD, BLOOD = MAIN
 
 
 @dataclass(frozen=True)

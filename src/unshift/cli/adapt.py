@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, BadParameter, Option
+from typer import Argument, BadParameter, Context, Option
 
 from unshift.cli import inputs, options
 from unshift.cli.console import Skipped, note, print_json, say
@@ -13,6 +13,7 @@ _DATA = "A folder, or mnist, usps, svhn or cifar10, as NAME or NAME:DIR."
 
 
 def adapt(
+    context: Context,
     images: Annotated[
         list[str],
         Argument(metavar="[SOURCE] TARGET", help=f"The new images, after any like those that the model knows. {_DATA}"),
@@ -147,18 +148,7 @@ def adapt(
     result = adaptation.adapt(
         adaptation.NewLeNet(norm or "batch", epochs, pixel_max)
         if from_scratch
-        else inputs.open_model(
-            model,
-            weights=weights,
-            classes=classes,
-            task=task,
-            size=size,
-            resize=resize,
-            mean=mean,
-            std=std,
-            pixel_max=pixel_max,
-            device=device,
-        ),
+        else inputs.open_model(context, device=device),
         target,
         source=source[0] if source else None,
         source_labels=labelled,

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from typer import Argument, BadParameter, Option
+from typer import Argument, BadParameter, Context, Option
 
 from unshift.cli import inputs, options
 from unshift.cli.console import Skipped, counted, note, print_json, say
@@ -15,6 +15,7 @@ _QUANTILES = "Points kept of each channel's distribution. Fewer make a smaller f
 
 
 def calibrate(
+    context: Context,
     images: Annotated[str, Argument(metavar="IMAGES", help=_IMAGES)],
     model: options.Model,
     output: options.Output,
@@ -63,18 +64,7 @@ def calibrate(
     earlier: Any = {None: "auto", "auto": "auto", "none": None}.get(start, start)
     if earlier not in ("auto", None):
         earlier = ready_calibration(earlier) or npc.Calibration.load(earlier)
-    loaded = inputs.open_model(
-        model,
-        weights=weights,
-        classes=classes,
-        task=task,
-        size=size,
-        resize=resize,
-        mean=mean,
-        std=std,
-        pixel_max=pixel_max,
-        device=device,
-    )
+    loaded = inputs.open_model(context, device=device)
     skipped = Skipped()
     reading: dict[str, Any] = {"workers": workers, "on_skip": skipped}
     chosen: dict[str, Any] = {"quantiles": quantiles} if quantiles else {}

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, BadParameter, Exit, Option
+from typer import Argument, BadParameter, Context, Exit, Option
 
 from unshift.cli import inputs, options
 from unshift.cli.console import Skipped, counted, note, print_json, say
@@ -21,6 +21,7 @@ _TABLE = "Where to write that CSV. Default: to-label.csv, with a number if that 
 
 
 def check(
+    context: Context,
     model: options.Model,
     images: Annotated[str | None, Argument(metavar="IMAGES", help=_IMAGES)] = None,
     reference: Annotated[str | None, Option("--reference", metavar="IMAGES|FILE", help=_REFERENCE)] = None,
@@ -89,9 +90,7 @@ def check(
     for path, kind in ((output, output and result_kind(output)), (table, EMPTY_TABLE), (save_reference, FORMAT.output)):
         if path and kind:
             check_writable(path, kind)
-    given: dict[str, Any] = {"weights": weights, "classes": classes, "task": task, "size": size, "resize": resize}
-    given |= {"mean": mean, "std": std, "pixel_max": pixel_max}
-    loaded, skipped = inputs.open_model(model, **given, device=device), Skipped()
+    loaded, skipped = inputs.open_model(context, device=device), Skipped()
     if to_label:
         require_one_label(loaded.task)
     reading: dict[str, Any] = {"batch_size": batch_size, "on_skip": skipped, "progress": True}
@@ -117,7 +116,7 @@ def check(
     )
     call = ShellCall(
         images,
-        _flags(model=model, **given, device=None if device == "auto" else device),
+        _flags(**inputs.model_flags(context), device=None if device == "auto" else device),
         reference,
         is_saved(reference),
         labels and str(labels),

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from typer import Argument, BadParameter, Option
+from typer import Argument, BadParameter, Context, Option
 
 from unshift.cli import inputs, options
 from unshift.cli.console import Skipped, note, print_json, print_table, say
@@ -30,6 +30,7 @@ _MOST_CLASSES = 20
 
 
 def evaluate(
+    context: Context,
     images: Annotated[str, Argument(metavar="IMAGES", help=_IMAGES)],
     model: options.Model,
     output: Annotated[Path | None, Option("--output", "-o", metavar="PATH", help=_OUTPUT)] = None,
@@ -85,19 +86,7 @@ def evaluate(
 
     if output is not None:
         check_output(output)
-    loaded = inputs.open_model(
-        model,
-        weights=weights,
-        classes=classes,
-        task=task,
-        size=size,
-        resize=resize,
-        mean=mean,
-        std=std,
-        pixel_max=pixel_max,
-        calibration=calibration or "auto",
-        device=device,
-    )
+    loaded = inputs.open_model(context, calibration=calibration or "auto", device=device)
     with distributed.job():
         result = evaluation.evaluate(
             loaded,

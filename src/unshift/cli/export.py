@@ -1,11 +1,14 @@
 """`unshift export`"""
 
+from typer import Context
+
 from unshift.cli import inputs, options
 from unshift.cli.console import note
 from unshift.files import check_writable
 
 
 def export(
+    context: Context,
     model: options.Model,
     output: options.Output,
     calibration: options.CalibrationFile = None,
@@ -31,18 +34,7 @@ def export(
     from unshift.export import ONNX_FILE, export_onnx
 
     check_writable(output, ONNX_FILE)
-    loaded = inputs.open_model(
-        model,
-        weights=weights,
-        classes=classes,
-        task=task,
-        size=size,
-        resize=resize,
-        mean=mean,
-        std=std,
-        pixel_max=pixel_max,
-        calibration=calibration or "auto",
-    )
+    loaded = inputs.open_model(context, calibration=calibration or "auto")
     note("Exporting; a large model takes a few minutes.")
     export_onnx(loaded, output, strength=strength)
     note(f"Exported {loaded.title} to {output}, and checked it in ONNX Runtime.")

@@ -5,15 +5,17 @@ import re
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from typer import BadParameter
+from typer import BadParameter, Context
 
 from unshift.errors import UnshiftError
 
 if TYPE_CHECKING:
     from unshift.data.sources import LabelTable
     from unshift.models.model import Model
+
+_MODEL_FLAGS = ("model", "weights", "classes", "task", "size", "resize", "mean", "std", "pixel_max")
 
 
 def protect_inputs(output: Path, *inputs: Path | str | None) -> None:
@@ -22,40 +24,22 @@ def protect_inputs(output: Path, *inputs: Path | str | None) -> None:
         raise UnshiftError(f"The output {output} would replace a file that this command reads; choose another name.")
 
 
-def open_model(
-    model: str,
-    *,
-    weights: Path | None = None,
-    classes: str | None = None,
-    task: str | None = None,
-    size: str | None = None,
-    resize: str | None = None,
-    mean: str | None = None,
-    std: str | None = None,
-    pixel_max: float | None = None,
-    calibration: Path | str | None = None,
-    device: str = "cpu",
-) -> "Model":
-    """`load`, from the text of the shared flags."""
-    means, stds, sides = _numbers("--mean", mean), _numbers("--std", std), _sides(size)
-    scaled = _sides(resize, "--resize")
+def model_flags(context: Context) -> dict[str, Any]:
+    """The values of the flags that describe the model, which every command that takes one declares."""
+    return {name: context.params[name] for name in _MODEL_FLAGS}
+
+
+def open_model(context: Context, *, calibration: Path | str | None = None, device: str = "cpu") -> "Model":
+    """`load`, from the text of those flags."""
+    flags = model_flags(context)
+    flags |= {name: _numbers(f"--{name}", flags[name]) for name in ("mean", "std")}
+    flags |= {name: _sides(flags[name], f"--{name}") for name in ("size", "resize")}
 
     from unshift.loading import load
 
     with redirect_stdout(sys.stderr):  # torchvision's downloads and users' factories print
-        return load(
-            model,
-            weights=weights,
-            classes=classes,
-            task=task,
-            size=sides,
-            resize=scaled,
-            mean=means,
-            std=stds,
-            pixel_max=pixel_max,
-            calibration=None if calibration is None or str(calibration) == "none" else str(calibration),
-            device=device,
-        )
+        calibration = None if calibration is None or str(calibration) == "none" else str(calibration)
+        return load(flags.pop("model"), **flags, calibration=calibration, device=device)
 
 
 def label_table(path: Path | None, file_column: str | None, label_column: str | None) -> "LabelTable | None":
@@ -79,7 +63,7 @@ def _numbers(flag: str, text: str | None) -> list[float] | None:
         raise BadParameter(f"{text!r} is not a number, or three with commas between.", param_hint=flag) from None
 
 
-def _sides(text: str | None, flag: str = "--size") -> int | tuple[int, int] | None:
+def _sides(text: str | None, flag: str) -> int | tuple[int, int] | None:
     if text is None:
         return None
     if not (sides := re.fullmatch(r"(\d{1,9})(?:[x,](\d{1,9}))?", text.lower())):

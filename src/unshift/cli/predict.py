@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, BadParameter, Option
+from typer import Argument, BadParameter, Context, Option
 
 from unshift.cli import inputs, options
 from unshift.cli.console import Skipped, note, print_json
@@ -16,6 +16,7 @@ _UNSURE = "Add a column that marks the images whose confidence is under X, from 
 
 
 def predict(
+    context: Context,
     images: Annotated[list[str], Argument(metavar="IMAGES...", help=_IMAGES)],
     model: options.Model,
     output: Annotated[
@@ -62,19 +63,7 @@ def predict(
     check_writable(output or "-", PREDICTIONS)
     listed = [line for line in sys.stdin.read().splitlines() if line] if images == ["-"] else images
     opened = open_images(images[0] if len(images) == 1 and images != ["-"] else listed)
-    loaded = inputs.open_model(
-        model,
-        weights=weights,
-        classes=classes,
-        task=task,
-        size=size,
-        resize=resize,
-        mean=mean,
-        std=std,
-        pixel_max=pixel_max,
-        calibration=calibration or "auto",
-        device=device,
-    )
+    loaded = inputs.open_model(context, calibration=calibration or "auto", device=device)
     skipped, rows = Skipped(), {}
     with distributed.job():
         chosen: dict[str, Any] = {

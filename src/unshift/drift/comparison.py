@@ -6,7 +6,7 @@ from functools import cached_property
 import torch
 from sklearn.cluster import kmeans_plusplus
 from torch import Tensor
-from torch.nn.functional import one_hot
+from torch.nn.functional import normalize, one_hot
 
 from unshift.drift.duplicates import find_copies, find_groups, firsts, variances
 from unshift.drift.reading import Reading
@@ -29,7 +29,7 @@ class Comparison:
     groups: Tensor  # of the images' near-duplicates
     weights: Tensor  # for the reference's rows: its mix of classes that is most like the images
     novelty: Tensor  # of each image: the distance to its nearest reference image, in units of the usual one
-    nearest: Tensor  # that image's row
+    nearest: Tensor  # the row of the reference image that it resembles most
     unusual: Tensor  # whether the image's statistics are odder than 99% of the reference's
 
     def passes(self, test: str, share: float = 1.0) -> bool:
@@ -85,7 +85,9 @@ class Baseline:
         # Leaving out near-duplicates thins some classes more than others, so the whole mix must have moved too.
         moved = (ticks(images, task).mean(0) - self.mix).abs().sum() / 2
         effects["class_mix"] = effects["class_mix"]._replace(size=min(effects["class_mix"].size, moved.item()))
-        distances, nearest = torch.cdist(images.features, reference.features).min(1)
+        distances, centre = torch.cdist(images.features, reference.features).amin(1), reference.features.mean(0)
+        # By direction: a shift shrinks features, and one bland reference image would be closest to them all.
+        nearest = ((images.features - centre) @ normalize(reference.features - centre).T).argmax(1)
         novelty = distances / _to_nearest_other(reference.features).median().clamp_min(1e-6)
         novelty = novelty + oddness / usual_oddness.median().clamp_min(1e-6)
         return Comparison(effects, groups, weights, novelty / 2, nearest, oddness > usual_oddness.quantile(0.99))
