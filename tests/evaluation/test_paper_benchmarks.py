@@ -48,7 +48,7 @@ def test_each_row_of_a_table_is_its_own_methods_accuracy(arguments, capsys):
     assert len(set(expected.values())) == 3
 
     main(["table2", *arguments])
-    header, *rows = (line.strip("| ").split(" | ") for line in capsys.readouterr().out.splitlines() if " | " in line)
+    header, _, *rows = (line.strip("| ").split(" | ") for line in capsys.readouterr().out.splitlines() if " | " in line)
     assert {row[0]: row[header.index("Corrupted")] for row in rows} == expected
     with pytest.raises(SystemExit, match="on mnist"):
         main(["table1", *arguments])

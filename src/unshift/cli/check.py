@@ -119,10 +119,10 @@ def check(
         _flags(**inputs.model_flags(context), device=None if device == "auto" else device),
         reference,
         is_saved(reference),
-        labels and str(labels),
+        str(labels) if labels else None,
         _flags(file_column=file_column, label_column=label_column),
         _flags(teacher=teacher, describe=describe),
-        table and str(table),
+        str(table) if table else None,
     )
     result = replace(result, call=call)
 

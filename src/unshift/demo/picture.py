@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from unshift.data.imageset import ImageSet
+from unshift.data.pixels import to_bytes
 from unshift.files import OutputKind, PathLike, atomic_output
 from unshift.reporting import figure_style, new_figure
 
@@ -20,7 +21,7 @@ def save_picture(sets: Mapping[str, ImageSet], accuracy: Mapping[str, Mapping[st
     rows = figure.subplots(len(sets), 2, width_ratios=(3, 2), squeeze=False)
     for (examples, bars), (name, images) in zip(rows, sets.items(), strict=True):
         firsts = np.unique(np.asarray(images.labels), return_index=True)[1]
-        examples.imshow(np.hstack([images.read(index) for index in firsts]), cmap="gray", vmin=0, vmax=255)
+        examples.imshow(np.hstack([to_bytes(images.read(index)) for index in firsts]), cmap="gray", vmin=0, vmax=255)
         examples.set_title(name.capitalize(), loc="left")
         examples.set_axis_off()
         shares = accuracy[name]

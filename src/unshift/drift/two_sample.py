@@ -77,7 +77,7 @@ def mix_distance(reference: Tensor, answers: Tensor) -> Effect:
     both = both[:, both.any(0)]
     signed = np.concatenate([np.full(len(reference), -1 / len(reference)), np.full(len(answers), 1 / len(answers))])
     orders = np.vstack([signed, np.random.default_rng(0).permuted(np.tile(signed, (_DRAWS, 1)), axis=1)])
-    distances = ((torch.from_numpy(orders).float() @ both).abs().sum(1) / 2 / max(1, both.sum(1).mean())).numpy()
+    distances = ((torch.from_numpy(orders).float() @ both).abs().sum(1) / 2 / both.sum(1).mean().clamp(min=1)).numpy()
     return Effect(max(0.0, float(distances[0] - distances[1:].mean())), _p_value(distances[1:], distances[0]))
 
 
