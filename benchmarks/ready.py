@@ -21,14 +21,14 @@ from unshift.npc.ready import ready_calibration, ready_path
 class Recipe(NamedTuple):
     calibration_images: int
     quantiles: int  # few enough to keep the file under 2 MB
-    steps: int | None
+    steps: int
 
 
 RECIPES = {
-    "timm/resnet18.a1_in1k": Recipe(250, 48, None),
-    "timm/resnet50.a1_in1k": Recipe(100, 20, 200),
-    "timm/efficientnet_b0.ra_in1k": Recipe(125, 24, None),
-    "timm/mobilenetv3_large_100.ra_in1k": Recipe(125, 32, None),
+    "timm/resnet18.a1_in1k": Recipe(250, 48, 200),
+    "timm/resnet50.a1_in1k": Recipe(100, 20, 150),
+    "timm/efficientnet_b0.ra_in1k": Recipe(125, 24, 200),
+    "timm/mobilenetv3_large_100.ra_in1k": Recipe(125, 32, 200),
     "google/vit-base-patch16-224": Recipe(32, 16, 36),
 }
 SAME_WEIGHTS = {"microsoft/resnet-50": "timm/resnet50.a1_in1k"}

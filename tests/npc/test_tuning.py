@@ -131,7 +131,7 @@ def test_each_site_gets_the_kind_that_repays_its_cost_and_the_student_is_what_ru
     (student, _), images = student_of(net, calibration), torch.randn(4, 3, 16, 16)
     student.own.data.normal_(0, 0.05)
     student(images)
-    useful = {Term("input", input_by_moments): 1, Term("relu:1", False): 1, Term("relu:1", True): 0.5}
+    useful = {Term("input", input_by_moments): 1000, Term("relu:1", False): 1, Term("relu:1", True): 0.5}
     useful |= {Term("silu:1", False): 1, Term("silu:1", True): 1}  # as useful, and cheaper
     student.usefulness = torch.tensor([useful.get(term, 0.0) for term in student.widths])
     pruning.choose_terms(student)

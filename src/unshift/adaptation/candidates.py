@@ -61,7 +61,9 @@ def best_by_labels(candidates: Sequence[Candidate], labelling: Labelling) -> Can
     best, *others = candidates
     for other in others:
         judged = other.answers >= 0
-        needed = 0 if judged.all() else -_STUDENT_ALLOWANCE
+        # A student is usually better than a new head, so only more than noise on its few images counts against it.
+        noise = (other.answers != best.answers)[judged].sum().sqrt().item() / judged.sum().item()
+        needed = 0 if judged.all() else -_STUDENT_ALLOWANCE - noise / 2
         if best.reading:  # agreement also comes from sharing the labels' mistakes, so a small gain proves nothing
             needed = max(_LEAST_GAIN, labelling.doubt / 4)
         healthy = all(weight.isfinite().all() for weight in other.network.parameters())

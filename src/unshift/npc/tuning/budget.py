@@ -12,6 +12,7 @@ HARM_BUDGET = 0.005  # of clean accuracy
 _LEAST_AGREEMENT = 0.9  # for a model whose confidences are too flat to show harm
 # Ever harder restraints: the share of clean images that each covers, and how much of their correction it keeps.
 _RESTRAINTS = ((0.0, 1.0), (0.95, 0.7), (1.0, 0.7), (1.0, 0.5), (1.0, 0.25), (1.0, 0.0))
+_MARGIN = 0.5  # standard errors. With a whole one, two changed answers in 600 would be too many.
 
 
 class Verdict(NamedTuple):
@@ -24,18 +25,18 @@ class Verdict(NamedTuple):
 
 @torch.no_grad()
 def restrain(student: Student, held_out: Examples, batch_size: int) -> Verdict:
-    """Weaken the correction of images that score like clean ones, until the harm is within budget by a standard error.
+    """Weaken the correction of images that score like clean ones, until the harm is within budget, with a margin.
 
     Harm falls about as the square of the strength, and gain more slowly, so weakening keeps more than switching off.
     """
     objective = student.objective
     wanted = objective.of_plain(held_out.clean(batch_size))
-    scores = torch.cat([student.deviations(batch)[1] for batch in held_out.clean(batch_size)])
+    scores = student.shift_scores(held_out.clean(batch_size))
     for covered, kept in _RESTRAINTS:
         student.restraint = Restraint(below=scores.quantile(covered).item(), kept=kept)
         clean = torch.cat([student(batch) for batch in held_out.clean(batch_size)])
         harms, agreement = objective.harm(clean, wanted), objective.agreement(clean, wanted).mean().item()
-        if harms.mean() + harms.std() / len(harms) ** 0.5 <= HARM_BUDGET and agreement >= _LEAST_AGREEMENT:
+        if harms.mean() + _MARGIN * harms.std() / len(harms) ** 0.5 <= HARM_BUDGET and agreement >= _LEAST_AGREEMENT:
             break
 
     outputs = [(objective.of_plain([batch]), student(batch)) for batch in held_out.shifted(batch_size)]

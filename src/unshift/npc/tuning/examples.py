@@ -16,7 +16,6 @@ from unshift.npc.calibrating import require_model_input
 from unshift.npc.tuning.shifts import Shift
 
 MOST_IMAGES = 4096
-_CLEAN_SHARE = 0.125
 _SECOND_SHIFT = 0.5  # the chance of another shift on top: real ones come together
 _SMALL_SIDE = 64
 _MOST_CLIPPED = 0.01  # bicubic resizing leaves a few pixels outside the range
@@ -49,13 +48,15 @@ class Examples:
                 np.stack([shift.apply(self.pixels[at], np.random.default_rng(at)) for shift, at in pairs])
             )
 
-    def random_batches(self, steps: int, batch_size: int, seed: int) -> Iterator[tuple[Tensor, Tensor]]:
-        """For each step, some images' indices and their shifted copies. A few stay clean, to keep clean images safe."""
+    def random_batches(
+        self, steps: int, batch_size: int, seed: int, clean_chances: np.ndarray
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """For each step, some images' indices and their shifted copies. Each image has its chance to stay clean."""
 
         def draw(step: int) -> tuple[Tensor, Tensor]:
             rng = np.random.default_rng([seed, step])
             indices = np.arange(step * batch_size, (step + 1) * batch_size) % len(self)
-            clean = rng.random(batch_size) < _CLEAN_SHARE
+            clean = rng.random(batch_size) < clean_chances[indices]
             images = zip(self.pixels[indices], clean, strict=True)
             shifted = [image if stays else self._shift(image, rng) for image, stays in images]
             return torch.from_numpy(indices), self.inputs(np.stack(shifted))

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.optim.lr_scheduler import LambdaLR
@@ -13,6 +14,7 @@ from unshift.npc.tuning.objective import Objective
 from unshift.npc.tuning.student import Student
 
 _SHRINKAGE = 0.1
+_LEAST_CLEAN, _MOST_CLEAN, _CLEAN_POWER = 0.08, 0.7, 8
 _WARM_UP_STEPS = 10
 _STEPS_BEFORE_CHOICE = 60
 _STEPS_A_CHECK, _BATCHES_CHECKED = 40, 8
@@ -45,7 +47,8 @@ def fit(
     trained = [weight for group in optimiser.param_groups for weight in group["params"]]
     averages, losses = [weight.detach().clone() for weight in trained], []
     choice = min(_STEPS_BEFORE_CHOICE, (schedule.steps + 2) // 3)
-    for step, (indices, images) in enumerate(training.random_batches(*schedule), start=1):
+    batches = training.random_batches(*schedule, _clean_chances(student, training, size))
+    for step, (indices, images) in enumerate(batches, start=1):
         loss = objective.loss(student(images), teacher(indices), variance) + _SHRINKAGE * student.own.square().mean()
         optimiser.zero_grad()
         loss.backward()
@@ -64,6 +67,12 @@ def fit(
                 break
     for average, weight in zip(averages, trained, strict=True):
         weight.data = average
+
+
+def _clean_chances(student: Student, training: Examples, batch_size: int) -> np.ndarray:
+    """The gate opens for clean images that look shifted, and harm falls on those. So they are shown clean most often."""
+    ranks = student.shift_scores(training.clean(batch_size)).argsort().argsort().cpu().numpy() / len(training)
+    return _LEAST_CLEAN + (_MOST_CLEAN - _LEAST_CLEAN) * ranks**_CLEAN_POWER
 
 
 @contextmanager

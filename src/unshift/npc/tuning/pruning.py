@@ -22,7 +22,9 @@ def choose_terms(student: Student) -> None:
         term: _time(term, student.widths[term] * positions) / most + student.widths[term] / _MOST_CHANNELS
         for term, positions in student.positions.items()
     }
-    price = _LEAST_RETURN * sum(usefulness.values()) / sum(costs.values()) + 1e-30
+    # Not the input's: after a warm start it is far ahead of the others, and would price them all out.
+    others = sum(value for term, value in usefulness.items() if term.site != INPUT)
+    price = _LEAST_RETURN * others / sum(costs.values()) + 1e-30
     while True:
         profits = {term: usefulness[term] - price * cost for term, cost in costs.items()}
         kept = {term.site: term for term in sorted(profits, key=profits.__getitem__) if profits[term] > 0}.values()

@@ -1,6 +1,7 @@
 """The corrected model with its strengths and gate as parameters."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 
@@ -108,6 +109,9 @@ class Student(CorrectedModel):
         mix = as_mix(shape, mean, scale, offset * self.spread - scale * self.pivot, self.target_mean)
         # An image keeps its mean colour. Under another stain or light, moving that moves the objects' own colours.
         return torch.where(self.is_flat_band[:, None] > 0, keeping_mean(mix), mix)
+
+    def shift_scores(self, batches: Iterable[Tensor]) -> Tensor:
+        return torch.cat([self.deviations(batch)[1] for batch in batches])
 
     def expert_weights(self, images: Tensor) -> Tensor:
         deviations, scores = self.deviations(images)
