@@ -32,6 +32,16 @@ def test_it_fits_its_model_and_brings_noisy_photos_closer_to_clean_ones(name):
     assert robust.shift_score(clean).max() < robust.shift_threshold  # though never stored as JPEG at this size
 
 
+@torch.no_grad()
+def test_sites_of_both_kinds_survive_the_renaming_of_a_transformers_model():
+    model, twin = unshift.load("timm/resnet50.a1_in1k"), unshift.load("microsoft/resnet-50")
+    calibration = ready_calibration(model.name)
+    assert "moments" in map(calibration.kind, calibration.sites)
+    dim = 0.3 * model.preprocessing.normalise(model.preprocessing.fit(photos()[0])[None])
+    own, renamed = (scores_of(unshift.NPC(each.module, calibration)(dim)) for each in (model, twin))
+    torch.testing.assert_close(renamed, own, atol=1e-3, rtol=0)
+
+
 def test_other_names_have_none():
     assert ready_calibration("timm/resnet34.a1_in1k") is None
     assert ready_calibration("../ready") is None

@@ -56,6 +56,7 @@ def named_as_in(model: nn.Module, calibration: Calibration) -> Calibration:
         origin=origin.model_copy(update={"weights": weights, "other_calls": others}),
         targets={names[name]: targets for name, targets in calibration.targets.items()},
         mixes={names.get(name, name): mix for name, mix in calibration.mixes.items()},
+        deviations={names.get(name, name): each for name, each in calibration.deviations.items()},
     )
 
 
