@@ -20,6 +20,7 @@ from unshift.npc.fast import NPC
 from unshift.npc.outputs import logits_for
 
 SAMPLE_SIZE = 96
+_CHECKED_WHOLE = 2 * SAMPLE_SIZE  # a sample would save little, and depends on how the files were saved
 SHARES = (1.0, 0.5, 0.25, 0.0)
 _TOLERANCE = 0.06  # of the largest possible entropy
 _CERTAINTY_WEIGHT = 0.5  # even a correction that helps shrinks the logits a little
@@ -55,7 +56,8 @@ class Safeguard:
 
     def sample(self, images: ImageSet, *, workers: int | None = None) -> list[Batch]:
         """The images to check. Unreadable ones are passed over here: the run itself reports them."""
-        chosen, preprocessing = images.sample(SAMPLE_SIZE), self.model.preprocessing
+        count = len(images) if len(images) <= _CHECKED_WHOLE else SAMPLE_SIZE
+        chosen, preprocessing = images.sample(count), self.model.preprocessing
         batches = load_batches(
             images.subset(chosen), preprocessing, _BATCH_SIZE, workers=workers, on_skip=lambda *_: None
         )
