@@ -30,7 +30,7 @@ def test_the_demo_tells_its_story_offline_and_the_readme_runs_after_it(tmp_path,
     assert min(printed["plain"], printed["NP-C"]) > 0.95
     assert scanned["NP-C"] > scanned["plain"] + 0.2
     assert handwritten["adapted"] > handwritten["plain"] + 0.1
-    assert [" not " in verdict for verdict in demo["verdicts"].values()] == [True, False, False]
+    assert [verdict.split(":")[0] for verdict in demo["verdicts"].values()] == ["No drift", "Drift", "Drift"]
     assert PICTURE.recognises(tmp_path / "unshift-demo.png")
 
     set_up, *scripts = blocks("sh")

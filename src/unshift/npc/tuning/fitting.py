@@ -70,7 +70,7 @@ def fit(
 
 
 def _clean_chances(student: Student, training: Examples, batch_size: int) -> np.ndarray:
-    """The gate opens for clean images that look shifted, and harm falls on those. So they are shown clean most often."""
+    """The gate opens for clean images that look shifted, and harm falls on those. So they come clean most often."""
     ranks = student.shift_scores(training.clean(batch_size)).argsort().argsort().cpu().numpy() / len(training)
     return _LEAST_CLEAN + (_MOST_CLEAN - _LEAST_CLEAN) * ranks**_CLEAN_POWER
 
