@@ -14,8 +14,10 @@ import unshift
 from benchmarks.common import as_tensor, describe_machine
 from unshift.data.folder import open_folder
 from unshift.devices import resolve_device
+from unshift.npc.bands import INPUT
 from unshift.npc.corrected import for_model
 from unshift.npc.ready import ready_calibration, ready_path
+from unshift.npc.tuning.tune import WARM_START
 
 
 class Recipe(NamedTuple):
@@ -25,7 +27,7 @@ class Recipe(NamedTuple):
 
 
 RECIPES = {
-    "timm/resnet18.a1_in1k": Recipe(250, 48, 200),
+    "timm/resnet18.a1_in1k": Recipe(250, 48, 600),
     "timm/resnet50.a1_in1k": Recipe(100, 20, 150),
     "timm/efficientnet_b0.ra_in1k": Recipe(125, 24, 200),
     "timm/mobilenetv3_large_100.ra_in1k": Recipe(125, 32, 200),
@@ -42,7 +44,8 @@ def tuned(model, recipe, photos):
         quantiles=recipe.quantiles,
     )
     started = time.perf_counter()
-    found = unshift.tune(model, calibration, images, steps=recipe.steps)
+    start = None if model.name == WARM_START else "auto"
+    found = unshift.tune(model, calibration, images, steps=recipe.steps, start=start)
     print(f"Tuned {found.tuning.steps} steps in {time.perf_counter() - started:.0f} s.")
     return found
 
@@ -67,6 +70,7 @@ def main():
         calibration = tuned(model, RECIPES[name], arguments.data / "photos/calibration")
     calibration.save(ready_path(name))
     print(calibration.tuning.summary(), Counter(map(calibration.kind, calibration.sites)))
+    print(f"The input matches: {calibration.kind(INPUT)}")
 
 
 if __name__ == "__main__":
