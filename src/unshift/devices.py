@@ -39,7 +39,7 @@ def gains_from_bfloat16(model: Callable[[Tensor], Tensor], images: Tensor) -> bo
         return False
     exact = model(images)
     try:
-        with torch.autocast("cpu"):
+        with torch.autocast("cpu", cache_enabled=False):
             return bool((model(images) - exact).norm() < 0.1 * exact.norm())
     except RuntimeError:  # a layer that mixes types
         return False

@@ -196,6 +196,26 @@ def test_a_stopped_run_resumes_and_one_with_other_weights_is_refused(teacher, tm
     assert not list(tmp_path.iterdir())
 
 
+def test_training_in_bfloat16_uses_the_weights_of_each_step(teacher, monkeypatch):
+    losses, train = {}, DistillationStage.train
+
+    def train_and_compare(stage, steps, advance):
+        stage.bfloat16 = True
+        train(stage, steps, advance)
+        with torch.no_grad():
+            for weight in stage.student.encoder.parameters():
+                weight.neg_()
+        batch = next(stage.batches(1, 0))
+        for stage.bfloat16 in (True, False):
+            losses[stage.bfloat16] = stage.loss(*batch).item()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(DistillationStage, "train", train_and_compare)
+    with pytest.raises(KeyboardInterrupt):
+        adapt(model(), pictures(), teacher=teacher, method="teacher", **QUICK)
+    assert losses[True] == pytest.approx(losses[False], rel=0.02)
+
+
 def test_the_file_to_resume_from_holds_only_what_is_trained(tmp_path, monkeypatch):
     monkeypatch.setattr("unshift.adaptation.schedule.is_large", lambda *_: True)
     unshift.adda(model(), pictures()[:16], pictures()[:16], steps=1, refine_steps=1, resume=tmp_path / "run")

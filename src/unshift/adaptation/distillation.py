@@ -82,7 +82,8 @@ class DistillationStage(StudentStage):
         self.parts |= {"hints": self.hint_loss} if self.hint_loss else {}
 
     def loss(self, views: Tensor, labels: Tensor, *hints: Tensor) -> Tensor:
-        with torch.autocast("cpu", enabled=self.bfloat16):
+        # Inside another autocast, even one that is off, the cache would keep the first step's weights for good.
+        with torch.autocast("cpu", enabled=self.bfloat16, cache_enabled=False):
             features = self.student.encoder(views).float()
         task = self.student.task
         loss = task.loss(task.logits(self.student.classifier(features)), labels, label_smoothing=LABEL_SMOOTHING)

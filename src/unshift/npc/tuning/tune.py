@@ -12,6 +12,7 @@ from unshift.data.batches import Images
 from unshift.data.loading import OnSkip
 from unshift.data.sources import ImageSources
 from unshift.errors import UnshiftError
+from unshift.modules import placement
 from unshift.npc.calibration import Calibration
 from unshift.npc.corrected import for_model
 from unshift.npc.inputs import input_batches
@@ -74,7 +75,7 @@ def tune(
     calibration = for_model(model, calibration)
     count, batches = input_batches(model, images, _READ_AT_ONCE, workers=workers, on_skip=on_skip)
     check_tuning(count, shifts)
-    with torch.inference_mode(False), torch.enable_grad():
+    with torch.inference_mode(False), torch.enable_grad(), torch.autocast(placement(model)[0].type, enabled=False):
         training, held_out = split_examples(model, calibration, batches, shifts, seed)
         start = _warm_start(start, calibration, shifts)
         example, schedule = next(training.clean(2)), plan(training, steps, seed, warm=start is not None)
