@@ -33,7 +33,7 @@ def test_it_fits_its_model_and_brings_noisy_photos_closer_to_clean_ones(name):
 
 
 @torch.no_grad()
-def test_sites_of_both_kinds_survive_the_renaming_of_a_transformers_model():
+def test_sites_that_match_moments_survive_the_renaming_of_a_transformers_model():
     model, twin = unshift.load("timm/resnet50.a1_in1k"), unshift.load("microsoft/resnet-50")
     calibration = ready_calibration(model.name)
     assert "moments" in map(calibration.kind, calibration.sites)
