@@ -48,8 +48,8 @@ def build_methods(model, images, suite, arguments):
     few = images[:: max(len(images) // arguments.calibration_images, 1)]
     calibration = unshift.calibrate(model, few)
     tuned = unshift.Calibration.load(arguments.tuned) if arguments.tuned and arguments.tuned.exists() else None
+    start = arguments.start and unshift.Calibration.load(arguments.start)
     if "tuned" in wanted and tuned is None:
-        start = arguments.start and unshift.Calibration.load(arguments.start)
         clock, processor = time.perf_counter(), time.process_time()
         tuned = unshift.tune(model, calibration, images, shifts="held-out", steps=arguments.steps, start=start)
         clock, processor = time.perf_counter() - clock, time.process_time() - processor
@@ -64,7 +64,7 @@ def build_methods(model, images, suite, arguments):
         "paper": lambda: unshift.PaperNPC(model, calibration, paper.lambda1(model), 0.8),
         "tuned": lambda: unshift.NPC(model, tuned),
         "bn-adapt": lambda: unshift.BNAdapt(model, paper.prior),
-        "bn-tuned": lambda: tuned_bn_adapt(model, calibration, images, arguments.steps),
+        "bn-tuned": lambda: tuned_bn_adapt(model, calibration, images, arguments.steps, start),
     } | {f"no-{kind}": lambda kind=kind: unshift.NPC(model, without(kind, tuned)) for kind in KINDS}
     return {name: builders[name]() for name in wanted}, tuned or calibration
 

@@ -28,6 +28,12 @@ class TunedBNAdapt(Student):
         for index, layer in enumerate(layers):
             layer.register_forward_pre_hook(partial(self._restandardise, index))
 
+    @torch.no_grad()
+    def warm_start(self, other):
+        """It has no input site, so the gate is all that it can take over. The gate keeps its full rate, to adjust."""
+        self.hidden.copy_(other.gate.hidden)
+        self.output.copy_(other.gate.output)
+
     def forward(self, images):
         experts = self.step_size * (self.shared[:, self.layer_of_channel] / 4 + self.own / 2)
         self.shares = torch.einsum("ie,eck->ick", self.expert_weights(images), experts).split(self.channels, 1)
@@ -44,10 +50,12 @@ class TunedBNAdapt(Student):
         return torch.addcmul((layer.running_mean - mean * scale)[..., None, None], maps, scale[..., None, None])
 
 
-def tuned_bn_adapt(model, calibration, images, steps):
+def tuned_bn_adapt(model, calibration, images, steps, start=None):
     training, held_out = split_examples(model, calibration, images.split(64), "held-out", seed=0)
-    schedule = plan(training, steps, seed=0)
+    schedule = plan(training, steps, seed=0, warm=start is not None)
     rival = new_student(TunedBNAdapt, Scores(model, next(training.clean(2))), calibration, training, schedule)
+    if start is not None:
+        rival.warm_start(start)
     taken = len(list(fit(rival, training, held_out, schedule, choose=lambda student: None)))
     verdict = restrain(rival, judges(held_out, taken * schedule.batch_size), schedule.batch_size)
     print(f"Tuned BN-adapt for {taken} steps: {verdict}, {rival.restraint}", flush=True)

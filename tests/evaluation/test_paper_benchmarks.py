@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 import unshift
 from benchmarks.paper.__main__ import main
@@ -52,6 +53,16 @@ def test_each_row_of_a_table_is_its_own_methods_accuracy(arguments, capsys):
     assert {row[0]: row[header.index("Corrupted")] for row in rows} == expected
     with pytest.raises(SystemExit, match="on mnist"):
         main(["table1", *arguments])
+
+
+def test_table3_corrupts_labelled_photos_where_there_is_no_imagenet_c(arguments, tmp_path, capsys):
+    for index, (pixels, label) in enumerate(zip(CLEAN, CLEAN_LABELS, strict=True)):
+        (folder := tmp_path / "photos/val" / CLASSES[label]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).resize((64, 64)).save(folder / f"{index}.png")
+    main(["table3", "--data", str(tmp_path), "--clean", str(tmp_path / "photos/val"), "--model", "a", "--sample", "1"])
+    rows = [line.split(" | ") for line in capsys.readouterr().out.splitlines() if line.startswith("| tiny")]
+    assert [row[1] for row in rows] == ["plain", "BN-adapt", "NP-C"]
+    assert all(100 / 3 < float(row[2]) < 100 for row in rows)
 
 
 @pytest.mark.parametrize(

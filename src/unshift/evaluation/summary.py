@@ -30,13 +30,13 @@ def summarise(
     notes: list[str],
     provenance: dict[str, Any],
 ) -> Evaluation:
-    methods, stored = list(lineup.methods), provenance["stored"]
+    methods, of_corrupted = list(lineup.methods), provenance["stored"] or data.clean is None
     figures = _Figures(tally, streams, methods)
     given, corrupted = figures.row([] if data.clean is None else [GIVEN]), figures.row(data.parts)
     by_part = figures.rows(data.parts, part_name)
-    subject = corrupted if stored else given
+    subject = corrupted if of_corrupted else given
     assert subject is not None
-    images = f"{subject.images:,} {'corrupted ' if stored else ''}image{'s' * (subject.images > 1)}"
+    images = f"{subject.images:,} {'corrupted ' if of_corrupted else ''}image{'s' * (subject.images > 1)}"
     images = f"the {images} as given" if data.name == "the given images" else f"{images} in {data.name}"
     names = classes.distinct_names(model.classes or streams.first.assumed_classes, tally.counts.shape[-1])
     stream_names = [stream.name for stream in streams]
@@ -49,9 +49,9 @@ def summarise(
         by_corruption=figures.rows(data.parts, lambda part: part[0]),
         by_severity=dict(sorted(figures.rows(data.parts, lambda part: part[1]).items())),
         by_part=by_part,
-        by_class=classes.class_rows(figures.counts(data.parts if stored else [GIVEN]), methods, names),
-        confusion={} if stored or streams.multilabel else classes.confusions(tally, streams, methods),
-        changes={} if stored else classes.changes(tally, streams, methods, names, model.preprocessing),
+        by_class=classes.class_rows(figures.counts(data.parts if of_corrupted else [GIVEN]), methods, names),
+        confusion={} if of_corrupted or streams.multilabel else classes.confusions(tally, streams, methods),
+        changes={} if of_corrupted else classes.changes(tally, streams, methods, names, model.preprocessing),
         corrections={name: Correction(*tally.choices[name]) for name in stream_names if name in tally.choices},
         not_applicable=lineup.not_applicable,
         notes=notes + _collapse_notes(tally, streams, {GIVEN_STREAM: given} | by_part, methods, stream_names),
