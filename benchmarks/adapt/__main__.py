@@ -1,7 +1,7 @@
 """`adapt` under real shifts. Each finished trial is added to the results file, and is not run again.
 
 python -m benchmarks.adapt [EXPERIMENT ...] --data $DATA --work adapt-work --seeds 3
-python -m benchmarks.adapt --scaling 5000 --data $DATA --work adapt-work
+python -m benchmarks.adapt --scaling 5000 --quick --data $DATA --work adapt-work
 """
 
 import argparse
@@ -42,6 +42,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=1, help="run seeds from 0 up to this")
     parser.add_argument("--only", nargs="*", default=[""], help="run the cases whose row holds one of these texts")
     parser.add_argument("--scaling", type=int, metavar="IMAGES", help="measure time and memory instead")
+    parser.add_argument("--quick", action="store_true", help="with --scaling: a small teacher, and one epoch")
     parser.add_argument("--device", default="auto")
     arguments = parser.parse_args()
     if unknown := set(arguments.experiments) - set(EXPERIMENTS):
@@ -51,7 +52,7 @@ def main() -> None:
     arguments.work.mkdir(parents=True, exist_ok=True)
     print(describe_machine(device))
     if arguments.scaling:
-        print(run_scaling(arguments.scaling, arguments.data, arguments.work, device))
+        print(run_scaling(arguments.scaling, arguments.quick, arguments.data, arguments.work, device))
         return
 
     results.touch()

@@ -29,6 +29,8 @@ from unshift.training.augmentation import crop_and_flip
 VIT = "google/vit-base-patch16-224"
 FINE_TUNING = Recipe(4, learning_rate=5e-4, batch_size=32, decay_at=(0.75,))
 LABELS_A_CLASS = 3
+# Teaching and training cost the same for each image. With less of both, what could grow faster is easier to see.
+QUICK = {"teacher": "facebook/dinov2-small", "method": "teacher", "epochs": 1}
 
 
 def run_trial(case: Case, seed: int, data: Path, work: Path, device: torch.device) -> dict:
@@ -122,7 +124,7 @@ def after_tent(model: Model, target: ImageSet, test: ImageSet, rng: np.random.Ge
     return torch.cat(answers).cpu().numpy()[order.argsort()]
 
 
-def run_scaling(count: int, data: Path, work: Path, device: torch.device) -> dict:
+def run_scaling(count: int, quick: bool, data: Path, work: Path, device: torch.device) -> dict:
     """Time and peak memory on `count` different crops of cartoons, none of which the teacher has seen."""
     source, target, _ = open_pair("pacs/photo:cartoon", data)
     model, rng = source_model(Case("pacs/photo:cartoon"), source, data, work, device), np.random.default_rng()
@@ -132,6 +134,6 @@ def run_scaling(count: int, data: Path, work: Path, device: torch.device) -> dic
         picture = Image.fromarray(target.read(index % len(target))).crop((x, y, x + side, y + side))
         picture.resize((160, 160)).save(folder / f"{index}.png")
     started, began = time.process_time(), time.perf_counter()
-    method = adapt(model, folder, device=device).method
+    method = adapt(model, folder, device=device, **(QUICK if quick else {})).method
     seconds = {"cpu_seconds": time.process_time() - started, "seconds": time.perf_counter() - began}
     return seconds | {"images": count, "method": method, "peak_mib": resource.getrusage(0).ru_maxrss // 1024}
