@@ -109,6 +109,11 @@ def test_a_transformer_is_tuned():
     assert unshift.tune(model, calibration, pictures(300), shifts=["brightness", "contrast"], steps=60).tuning.gain > 0
 
 
+def test_a_correction_is_given_up_only_after_every_held_out_image_is_tried(net, calibration):
+    with pytest.warns(UserWarning, match="on 150 held-out images no correction gained"):
+        unshift.tune(net, calibration, pictures(750), shifts=[lambda image: image], steps=2)
+
+
 def test_it_says_so_when_it_cannot_help(net, calibration):
     with pytest.warns(UserWarning, match="cannot help"):
         found = unshift.tune(net, calibration, pictures(64), shifts=[lambda image: image], steps=2)

@@ -85,15 +85,17 @@ def tune(
             if start is not None:
                 student.warm_start(start)
             taken = len([advance(1) for _ in fit(student, training, held_out, schedule, choose_terms)])
-            held_out = judges(held_out, taken * schedule.batch_size)
-            verdict = restrain(student, held_out, schedule.batch_size)
+            judged = judges(held_out, taken * schedule.batch_size)
+            verdict = restrain(student, judged, schedule.batch_size)
+            if not verdict.helps and len(judged) < len(held_out):  # a short check can miss a gain of a few points
+                judged, verdict = held_out, restrain(student, held_out, schedule.batch_size)
             advance(schedule.steps - taken)
     inherited = start.tuning.shifts if start and start.tuning else ()
     report = TuningReport(
         shifts=tuple(dict.fromkeys([*(shift.name for shift in training.shifts), *inherited])),
         seed=seed,
         steps=taken,
-        held_out_images=len(held_out),
+        held_out_images=len(judged),
         features=features,
         **verdict._asdict(),
     )
