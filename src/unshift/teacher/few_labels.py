@@ -12,6 +12,7 @@ from unshift.teacher.neighbours import join
 _COMPONENTS = 64
 _RIDGE = 0.3
 _SHARPNESS = 10  # from regression scores to logits
+_REGRESSION_WEIGHTS = (0.25, 0.5, 1.0)  # or a few labels would outvote a teacher that knows better
 _MODEL_WEIGHTS = (0.1, 0.25, 0.5, 1.0, 2.0)
 _OPINION_WEIGHTS = (0.0, 0.5, 1.0, 1.5)
 
@@ -42,12 +43,10 @@ def from_examples(examples: Sequence[Tensor], labels: Tensor, embeddings: Sequen
 
 def blend(regressed: Tensor, answers: Tensor, opinions: Sequence[Tensor], known: Tensor, labels: Tensor) -> Tensor:
     """The sum of all logits. Each weight is its posterior mean, given how well it explains the labels."""
-    voices = torch.stack([answers, *opinions], 2)
-    grid = torch.tensor(list(product(_MODEL_WEIGHTS, *[_OPINION_WEIGHTS] * len(opinions))))
-    losses = [
-        cross_entropy((regressed[known] + voices[known] @ weights) / 2, labels, reduction="sum") for weights in grid
-    ]
+    voices = torch.stack([regressed, answers, *opinions], 2)
+    grid = torch.tensor(list(product(_REGRESSION_WEIGHTS, _MODEL_WEIGHTS, *[_OPINION_WEIGHTS] * len(opinions))))
+    losses = [cross_entropy(voices[known] @ weights / 2, labels, reduction="sum") for weights in grid]
     weights = torch.stack(losses).neg().softmax(0) @ grid
     if len(labels.unique()) < answers.shape[1]:  # the labels cannot speak for a class that they lack
-        weights[0].clamp_(min=0.5)
-    return regressed + voices @ weights
+        weights[1].clamp_(min=0.5)
+    return voices @ weights
