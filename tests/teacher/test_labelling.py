@@ -78,3 +78,12 @@ def test_a_few_labels_rescue_a_model_that_knows_nothing():
 def test_a_few_labels_do_not_overrule_a_model_that_gets_them_right():
     known = {row: int(TRUTH[row]) for row in range(15)}
     assert not label_images(clusters(noise=0.6), [logits(signal=6)], known=known).beats_model
+
+
+def test_a_few_labels_undo_a_bias_toward_one_class_and_leave_a_common_class_common():
+    truth = torch.cat([TRUTH[:120], torch.full((180,), 4)])
+    embeddings, names, known = clusters(truth, 0.5), logits(truth, 2), {row: int(truth[row]) for row in range(15)}
+    answers, bias = logits(truth), torch.tensor([8.0, 0, 0, 0, -4])
+    labelling = label_images(embeddings, [answers], {"names": names + bias}, known=known)
+    assert accuracy(labelling, truth) > 0.85
+    assert (labelling.labels == 4).float().mean() > 0.55

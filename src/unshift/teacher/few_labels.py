@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize, one_hot
 
-from unshift.teacher.neighbours import join
+from unshift.teacher.neighbours import group_means, join
 
 _COMPONENTS = 64
 _RIDGE = 0.3
@@ -43,10 +43,13 @@ def from_examples(examples: Sequence[Tensor], labels: Tensor, embeddings: Sequen
 
 def blend(regressed: Tensor, answers: Tensor, opinions: Sequence[Tensor], known: Tensor, labels: Tensor) -> Tensor:
     """The sum of all logits. Each weight is its posterior mean, given how well it explains the labels."""
-    voices = torch.stack([regressed, answers, *opinions], 2)
+    voices, every_class = torch.stack([regressed, answers, *opinions], 2), len(labels.unique()) == answers.shape[1]
+    if every_class:
+        # A shift favours some classes. The folder's mean would take a common class for a favoured one; this does not.
+        voices[..., 1:] -= group_means(voices[known], labels).mean(0)[:, 1:]
     grid = torch.tensor(list(product(_REGRESSION_WEIGHTS, _MODEL_WEIGHTS, *[_OPINION_WEIGHTS] * len(opinions))))
     losses = [cross_entropy(voices[known] @ weights / 2, labels, reduction="sum") for weights in grid]
     weights = torch.stack(losses).neg().softmax(0) @ grid
-    if len(labels.unique()) < answers.shape[1]:  # the labels cannot speak for a class that they lack
+    if not every_class:  # the labels cannot speak for a class that they lack
         weights[1].clamp_(min=0.5)
     return voices @ weights
