@@ -88,7 +88,8 @@ def group_duplicates(vectors: Tensor, looks: Tensor | None) -> Tensor:
 
 def group_means(values: Tensor, groups: Tensor) -> Tensor:
     counts = torch.bincount(groups)
-    return values.new_zeros(len(counts), values.shape[1]).index_add_(0, groups, values) / counts[:, None]
+    sums = values.new_zeros(len(counts), *values.shape[1:]).index_add_(0, groups, values)
+    return sums / counts.view(-1, *[1] * (values.ndim - 1))
 
 
 class Graph:
