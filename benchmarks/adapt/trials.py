@@ -134,6 +134,7 @@ def run_scaling(count: int, quick: bool, data: Path, work: Path, device: torch.d
         picture = Image.fromarray(target.read(index % len(target))).crop((x, y, x + side, y + side))
         picture.resize((160, 160)).save(folder / f"{index}.png")
     started, began = time.process_time(), time.perf_counter()
-    method = adapt(model, folder, device=device, **(QUICK if quick else {})).method
+    result = adapt(model, folder, device=device, **(QUICK if quick else {}))
     seconds = {"cpu_seconds": time.process_time() - started, "seconds": time.perf_counter() - began}
-    return seconds | {"images": count, "method": method, "peak_mib": resource.getrusage(0).ru_maxrss // 1024}
+    tried = [each["method"] for each in result.findings.candidates]  # times compare only where these are the same
+    return seconds | {"images": count, "tried": tried, "peak_mib": resource.getrusage(0).ru_maxrss // 1024}
