@@ -1,5 +1,6 @@
 """Labels and trust, on made-up embeddings: five clusters, and a model that is right on about half of each."""
 
+import pytest
 import torch
 from torch.nn.functional import one_hot
 
@@ -87,3 +88,14 @@ def test_a_few_labels_undo_a_bias_toward_one_class_and_leave_a_common_class_comm
     labelling = label_images(embeddings, [answers], {"names": names + bias}, known=known)
     assert accuracy(labelling, truth) > 0.85
     assert (labelling.labels == 4).float().mean() > 0.55
+
+
+@pytest.mark.parametrize(("against", "beats_model"), [(1, True), (3, False)])
+def test_one_label_on_the_models_side_does_not_veto_a_clearly_better_teacher_but_several_do(against, beats_model):
+    answers = logits()
+    given, right = answers.argmax(1), answers.argmax(1) == TRUTH
+    rows = torch.cat([right.nonzero()[:25, 0], (~right).nonzero()[:against, 0]])
+    known = {int(row): int(given[row]) for row in rows}
+    labelling = label_images(clusters(), [answers], {"names": logits(signal=6)}, known=known)
+    assert labelling.checked == (25 + against, 25 + against, 25)
+    assert labelling.beats_model == beats_model

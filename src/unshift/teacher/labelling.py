@@ -19,6 +19,7 @@ from unshift.teacher.trust import objection, parts_merged_classes
 
 _FLOOR = 0.01  # a shifted model is often sure and wrong
 _SURE_MODEL = 0.92  # mean confidence. Such a model may know classes that no teacher can tell apart.
+_DECISIVE_LABELS = 2  # a lead of one true label, either way, is chance
 
 
 class _Bar(NamedTuple):
@@ -187,8 +188,10 @@ def _with_labels(
     weights = normalize((shares / torch.bincount(labels, minlength=classes))[labels] + 1e-3, p=1, dim=0)
     gained = right.float() - model_right.float()
     gain, net = (weights @ gained).item(), int(gained.sum())
-    beats_model = (net >= 2 and gain > 0.05) or (
-        net >= 0 and (before.beats_model or weights @ model_right.float() < 0.5)
+    beats_model = (
+        (net >= _DECISIVE_LABELS and gain > 0.05)
+        or (before.beats_model and net > -_DECISIVE_LABELS)
+        or (net >= 0 and weights @ model_right.float() < 0.5)
     )
 
     probabilities = probabilities[groups]
