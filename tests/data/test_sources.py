@@ -91,3 +91,28 @@ def test_copies_of_one_image_take_only_their_share_of_a_sample():
     values = np.array([0] * 50 + list(range(1, 51)), dtype=np.uint8)
     images = ImageSet("values", 100, lambda index: np.full((1, 1, 1), values[index]))
     assert np.count_nonzero(values[images.sample(10)]) == 5
+
+
+def test_a_key_is_the_whole_content_and_nothing_else(tmp_path):
+    pixels = np.zeros((200, 200, 3), np.uint8)
+    for name in ("a.bmp", "b.bmp"):
+        Image.fromarray(pixels).save(tmp_path / name)
+    pixels[-1, 50] = 255
+    Image.fromarray(pixels).save(tmp_path / "c.bmp")
+    images = open_images(tmp_path)
+    assert images.key(0) == images.key(1) != images.key(2) == images.subset([2]).key(0)
+
+
+def test_a_pil_image_has_its_files_key_until_it_is_changed(tmp_path):
+    Image.new("RGB", (8, 8), "red").save(tmp_path / "a.jpg")
+    image, of_file = Image.open(tmp_path / "a.jpg"), open_images(tmp_path).key(0)
+    assert open_images([image]).key(0) == of_file
+    image.load()
+    assert open_images([image]).key(0) == of_file
+    image.putpixel((0, 0), (0, 0, 255))
+    assert of_file != open_images([image]).key(0) == ImageSet("array", 1, lambda _: np.array(image)).key(0)
+
+
+def test_arrays_of_the_same_bytes_in_another_shape_have_another_key():
+    images = ImageSet("arrays", 2, lambda index: np.zeros((2 + index, 3 - index, 1), np.uint8))
+    assert images.key(0) != images.key(1)

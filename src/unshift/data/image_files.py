@@ -1,6 +1,5 @@
 """Files or PIL images as one ImageSet, whose deep images share one range."""
 
-import os
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -9,12 +8,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from unshift.data.images import ImageSource, decode, path_of
-from unshift.data.imageset import ImageSet, hashed
+from unshift.data.images import ImageSource, decode, file_behind
+from unshift.data.imageset import NO_CONTENT, ImageSet, file_key, pixel_key
 from unshift.data.pixels import Decoded, DeepImage
 from unshift.errors import UnshiftError
 
-_BLOCK_BYTES, _BLOCKS = 4096, 4  # what is hashed of each file
 _NEVER_DEEP = (".jpg", ".jpeg", ".webp", ".bmp", ".gif")
 _RANGE_SAMPLE = 60  # files
 _PEAK_QUANTILE = 0.95  # one stray 16-bit file does not make a folder of 12-bit ones dark
@@ -55,14 +53,14 @@ class _Reader:
 
     def content_key(self, index: int) -> int:
         source = self._source(index)
-        path = path_of(source)
-        try:
-            if path and os.path.isfile(path):
-                return hashed(_blocks(path))
-            with self._pillow_lock:
-                return hashed(source.tobytes()) if isinstance(source, Image.Image) else 0
-        except (OSError, ValueError):
-            return 0
+        if not isinstance(source, Image.Image):
+            return file_key(Path(source))
+        with self._pillow_lock:
+            try:
+                path = file_behind(source)
+                return file_key(path) if path else pixel_key(decode(source, self._files[index]))
+            except (OSError, ValueError):
+                return NO_CONTENT
 
     def _peak(self, is_float: bool) -> float:
         with self._peaks_lock:
@@ -83,16 +81,3 @@ class _Reader:
             if isinstance(image, DeepImage):
                 peaks.setdefault(image.is_float, []).append(image.peak)
         return {kind: float(np.quantile(found, _PEAK_QUANTILE, method="higher")) for kind, found in peaks.items()}
-
-
-def _blocks(path: str) -> bytes:
-    """A small file's content, or a large one's size and a few blocks from inside it."""
-    size = os.path.getsize(path)
-    with open(path, "rb", buffering=0) as file:
-        if size <= _BLOCKS * _BLOCK_BYTES:
-            return file.read()
-        content = size.to_bytes(8)
-        for block in range(_BLOCKS):
-            file.seek((2 * block + 1) * (size - _BLOCK_BYTES) // (2 * _BLOCKS))
-            content += file.read(_BLOCK_BYTES)
-        return content

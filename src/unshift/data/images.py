@@ -63,6 +63,19 @@ def path_of(source: ImageSource) -> str | None:
     return os.fsdecode(path) if path else None
 
 
+def file_behind(image: Image.Image) -> Path | None:
+    """The file that a PIL image was opened from, unless either has changed since."""
+    if not (path := path_of(image)) or image.tell() or not os.path.isfile(path):
+        return None
+    if getattr(image, "tile", None):  # not loaded yet
+        return Path(path)
+    if image.format not in (*_FORMATS, "MPO"):
+        return None
+    with Image.open(path, formats=_FORMATS) as stored:
+        was, now = ((each.tobytes(), each.mode, each.size, each.getpalette()) for each in (stored, image))
+    return Path(path) if was == now else None
+
+
 def _from_path(path: Path) -> Decoded:
     if not path.is_file():
         raise ValueError("it is missing, or not a regular file")
@@ -94,21 +107,13 @@ def _from_file(file: IO[bytes]) -> Decoded:
 
 def _from_pillow(image: Image.Image) -> Decoded:
     """Pillow drops the depth and the declared range of some files, so an image that is unchanged is read again."""
-    path, unloaded = path_of(image), bool(getattr(image, "tile", None))
-    if image.format in ("TIFF", "PNG", "PPM", "JPEG2000") and image.tell() == 0:
-        if path and os.path.isfile(path) and (unloaded or _is_unchanged(image, path)):
-            return _from_path(Path(path))
-        if unloaded and isinstance(stream := getattr(image, "fp", None), BytesIO):
-            return _from_file(BytesIO(stream.getvalue()))
-    elif path and unloaded and image.tell() == 0 and os.path.isfile(path):  # its file may have been closed
-        return _from_path(Path(path))
+    may_be_deep, unloaded = image.format in ("TIFF", "PNG", "PPM", "JPEG2000"), bool(getattr(image, "tile", None))
+    if (may_be_deep or unloaded) and (path := file_behind(image)):  # an unloaded one's file may have been closed
+        return _from_path(path)
+    if may_be_deep and unloaded and image.tell() == 0 and isinstance(stream := getattr(image, "fp", None), BytesIO):
+        return _from_file(BytesIO(stream.getvalue()))
     check_size(*image.size)
     return _converted(image)
-
-
-def _is_unchanged(image: Image.Image, path: str) -> bool:
-    with Image.open(path, formats=_FORMATS) as stored:
-        return (stored.mode, stored.tobytes(), stored.size) == (image.mode, image.tobytes(), image.size)
 
 
 def _converted(image: Image.Image) -> Decoded:

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,8 @@ from unshift.data.pixels import Decoded, DeepImage
 from unshift.errors import UnshiftError
 
 Indices = Sequence[int] | NDArray[np.integer]
+
+NO_CONTENT = 0  # the key of whatever cannot be opened
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,7 @@ class ImageSet:
     files: Sequence[str] | None = None  # each image's path inside its folder, where it has one
     root: Path | None = None  # that folder
     listed: Sequence[str] | None = None  # each path as the user wrote it, if the images came as a list
-    content_key: Callable[[int], int] | None = None  # a hash that needs no decoding
+    content_key: Callable[[int], int] | None = None  # `key` as a number, where it needs no decoding
     assumed_classes: Sequence[str] | None = None  # each output's class, where a model without names left it to a guess
 
     def __len__(self) -> int:
@@ -53,19 +56,47 @@ class ImageSet:
             return self
         return self.subset([step * len(self) // limit for step in range(limit)])
 
+    def key(self, index: int) -> str:
+        """The picture's identity, in hex: the SHA-256 of its whole file, or of its pixels if no file holds them.
+
+        Whatever keeps or reuses a result for a picture goes by this, and never by its name.
+        """
+        return f"{(self.content_key or self._pixel_key)(int(index)):064x}"
+
+    def remembering_keys(self) -> "ImageSet":
+        """The same images, each hashed only once: for the length of one run, as files may change between runs."""
+        return replace(self, content_key=cache(self.content_key or self._pixel_key))
+
     def sample(self, count: int) -> NDArray[np.int64]:
         """The indices of at most `count` images. Content alone decides which, and in what order; names do not."""
-        keys = np.fromiter(map(self.content_key or self._pixel_key, range(len(self))), np.uint64, len(self))
+        keys = np.fromiter((int(self.key(index)[-16:], 16) for index in range(len(self))), np.uint64, len(self))
         count = min(count, len(self))
         return np.argsort(keys, kind="stable")[np.arange(count) * len(self) // max(count, 1)]
 
     def _pixel_key(self, index: int) -> int:
         try:
-            image = self.read(index)
+            return pixel_key(self.read(index))
         except UnshiftError:
-            return 0
-        return hashed((image.values if isinstance(image, DeepImage) else image).tobytes())
+            return NO_CONTENT
 
 
 def hashed(content: bytes) -> int:
-    return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest())
+    return int.from_bytes(hashlib.sha256(content).digest())
+
+
+def file_key(path: Path) -> int:
+    try:
+        if not path.is_file():  # a pipe would never end
+            return NO_CONTENT
+        with path.open("rb", buffering=0) as file:
+            return int.from_bytes(hashlib.file_digest(file, "sha256").digest())
+    except OSError:
+        return NO_CONTENT
+
+
+def pixel_key(image: Decoded) -> int:
+    if not isinstance(image, DeepImage):
+        return hashed(f"{image.dtype.str}{image.shape}".encode() + image.tobytes())
+    alpha = None if image.alpha is None else pixel_key(image.alpha)
+    meaning = image.premultiplied, image.white_is_zero, image.declared_max, image.likely_max
+    return hashed(repr((pixel_key(image.values), alpha, meaning)).encode())

@@ -19,7 +19,7 @@ from unshift.data.datasets.manifest import FILE_NAME, Manifest, Recipe, locked
 from unshift.data.datasets.parts import Part, part_name
 from unshift.data.folder import open_folder
 from unshift.data.images import read_image
-from unshift.data.imageset import ImageSet
+from unshift.data.imageset import NO_CONTENT, ImageSet
 from unshift.data.label_sources import Labels
 from unshift.data.loading import OnSkip, map_ahead, require_readable
 from unshift.data.pixels import Bytes, UnknownRangeError, to_bytes
@@ -206,14 +206,8 @@ def _difference(earlier: Manifest, recipe: Recipe, made_from_these: Callable[[Pa
 
 
 def _content_digest(images: ImageSet, workers: int | None) -> str:
-    def digest(file: str) -> bytes:
-        path = Path(images.root or "", file)
-        if not (os.path.isfile(path) and os.access(path, os.R_OK)):
-            return b""
-        with path.open("rb") as opened:
-            return hashlib.file_digest(opened, "sha256").digest()
-
-    return hashlib.sha256(b"".join(map_ahead(digest, images.files or (), workers=workers))).hexdigest()
+    keys = map_ahead(images.key, range(len(images)), workers=workers)
+    return hashlib.sha256(b"".join(bytes.fromhex(key) for key in keys if int(key, 16) != NO_CONTENT)).hexdigest()
 
 
 def _prepared(images: ImageSet, size: int | None, pixel_max: float | None) -> ImageSet:
