@@ -37,6 +37,8 @@ class FileFormat:
         content = safetensors.torch.save(own_copies, metadata)
         if len(content) > self.max_bytes:
             raise UnshiftError(f"Cannot write {path}: {_past_limit(len(content), self.max_bytes, self.kind)}.")
+        if int.from_bytes(content[:8], "little") > MAX_HEADER_BYTES:
+            raise UnshiftError(f"Cannot write {path}: its header is past the limit of {MAX_HEADER_BYTES // 2**20} MiB.")
         with atomic_output(path, self.output) as partial:
             partial.write_bytes(content)
 

@@ -65,6 +65,21 @@ def test_the_second_format_still_opens():
     assert model(torch.ones(1, 1, 2, 2)).tolist() == [[-4, 4]]
 
 
+def test_the_third_format_opens():
+    model = load(STORED_FOR, weights=STORED.with_name("weights-v3.safetensors"))
+    assert (model.classes, model.learnt_from) == (["dark", "light"], {"00ff", "c0de"})
+    assert model(torch.ones(1, 1, 2, 2)).tolist() == [[-4, 4]]
+
+
+def test_what_a_model_learnt_from_travels_with_its_weights(tmp_path):
+    old, digests = load(STORED_FOR, weights=STORED), frozenset(f"{index:064x}" for index in range(50_000))
+    old.replace(learnt_from=digests).save(tmp_path / "model")
+    model = load(STORED_FOR, weights=tmp_path / "model")
+    assert model.learnt_from == load(model).learnt_from == model.replace(name="other").learnt_from == digests
+    assert old.learnt_from == load(model, weights=STORED).learnt_from == frozenset()
+    assert read_weights(tmp_path / "model").describe()["learnt_from"] == 50_000
+
+
 def test_a_changed_value_is_noticed(tmp_path):
     content = STORED.with_name("weights-v2.safetensors").read_bytes()
     (tmp_path / "changed").write_bytes(content[:-4] + bytes(4))

@@ -37,6 +37,7 @@ class Built:
     config: dict[str, Any] | None = None
     weights_file: str | None = None
     assumed: bool = False  # the preprocessing is the architecture's, and these weights may have had another
+    learnt_from: frozenset[str] = frozenset()
 
 
 def built_in(name: str, state: Mapping[str, Tensor]) -> Built:

@@ -24,7 +24,9 @@ def assemble(built: Built, preprocessing: Preprocessing, classes: Sequence[str] 
         has = "one logit, which needs 2 class names (no, then yes)" if detected == "binary" else f"{count:,} outputs"
         given = "1 name was" if len(classes) == 1 else f"{len(classes):,} class names were"
         raise UnshiftError(f"{built.name} has {has}, and {given} given.")
-    return Model(built.name, built.module, preprocessing, classes, detected, built.config, built.weights_file)
+    return Model(
+        built.name, built.module, preprocessing, classes, detected, built.config, built.weights_file, built.learnt_from
+    )
 
 
 def count_outputs(model: Model) -> int:

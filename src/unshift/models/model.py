@@ -1,6 +1,6 @@
 """A module together with what it takes to use it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -15,7 +15,7 @@ from unshift.models.task_detection import probe_task
 from unshift.models.weights import WeightsRecord, write_weights
 from unshift.modules import placement, shadow
 
-_FIELDS = ("name", "module", "preprocessing", "classes", "task", "config", "weights_file")
+_FIELDS = ("name", "module", "preprocessing", "classes", "task", "config", "weights_file", "learnt_from")
 
 
 class Model(nn.Module):
@@ -27,6 +27,7 @@ class Model(nn.Module):
         task: "multiclass", "binary" or "multilabel". It also turns logits into probabilities and decisions.
         preprocessing: How an image becomes the module's input.
         name: The architecture, as `load` takes it; for a folder or a module, its own name.
+        learnt_from: The hex digests of the pictures that `adapt` trained it on, which are no evidence for it.
 
     Example:
         >>> model = unshift.load("timm/resnet18.a1_in1k")
@@ -42,6 +43,7 @@ class Model(nn.Module):
         task: Task | None = None,
         config: dict[str, Any] | None = None,
         weights_file: str | None = None,
+        learnt_from: Iterable[str] = (),
     ) -> None:
         super().__init__()
         self.name = name
@@ -51,6 +53,7 @@ class Model(nn.Module):
         self.task = task or Task()
         self.config = config  # the config.json that builds a timm or transformers module
         self.weights_file = weights_file  # its name alone
+        self.learnt_from = frozenset(learnt_from)
         self.training = module.training
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
@@ -82,12 +85,15 @@ class Model(nn.Module):
         `load(module, weights=path)`.
         """
         plain = self.plain
-        record = {"architecture": plain.name, "labels": plain.classes, "task": str(plain.task), "config": plain.config}
-        write_weights(
-            path,
-            plain.module.state_dict(),
-            WeightsRecord.model_validate(record | {"preprocessing": plain.preprocessing}),
+        record = WeightsRecord(
+            architecture=plain.name,
+            preprocessing=plain.preprocessing,
+            labels=plain.classes,
+            task=str(plain.task),  # type: ignore[arg-type]
+            config=plain.config,
+            learnt_from=sorted(plain.learnt_from),
         )
+        write_weights(path, plain.module.state_dict(), record)
 
     def replace(self, **changes: Any) -> "Model":
         """A plain model that differs in these arguments of the constructor, and shares the rest."""

@@ -111,9 +111,8 @@ def _from_module(source: nn.Module) -> Built:
         weight.requires_grad_(original.requires_grad)
     if isinstance(source, Model):
         plain = source.plain
-        return Built(
-            plain.name, own, plain.preprocessing, [plain.classes or []], plain.task, plain.config, plain.weights_file
-        )
+        built = Built(plain.name, own, plain.preprocessing, [plain.classes or []], plain.task, plain.config)
+        return replace(built, weights_file=plain.weights_file, learnt_from=plain.learnt_from)
     return _with_own_settings(Built(type(own).__name__, own))
 
 
@@ -134,6 +133,7 @@ def _with_own_settings(built: Built) -> Built:
 
 def _with_weights(built: Built, stored: Weights) -> tuple[Built, Notes]:
     """The architecture's class names and task are those of its stock weights, so other weights bring their own."""
+    built = replace(built, learnt_from=frozenset(stored.record.learnt_from if stored.record else ()))
     if record := stored.record:
         built = replace(built, preprocessing=record.preprocessing, assumed=False)
         return replace(built, classes=[record.labels or []], task=record.task), Notes()

@@ -17,7 +17,7 @@ from unshift.models.checkpoints import Notes, notes_in, tensors_in
 from unshift.models.pickles import is_pickle, read_pickle
 from unshift.tensorfile import FileFormat, read_tensors
 
-WEIGHTS = FileFormat("weights", version=2, max_bytes=8 * 2**30)
+WEIGHTS = FileFormat("weights", version=3, max_bytes=8 * 2**30)
 
 #: Where a folder in the layout of the Hugging Face hub keeps its weights, the preferred name first.
 HUB_WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json")
@@ -30,6 +30,7 @@ class WeightsRecord(BaseModel):
     labels: list[str] | None
     task: Literal["multiclass", "binary", "multilabel"] | None = None  # since version 2
     config: dict[str, Any] | None = None  # since version 2: the config.json that builds a timm or transformers model
+    learnt_from: list[str] = []  # since version 3
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,8 @@ class Weights:
     def describe(self) -> dict[str, Any]:
         noted = {"architecture": None, "labels": next(iter(self.notes.classes), None)}
         record = self.record.model_dump(mode="json", exclude={"config"}) if self.record else noted
+        if self.record:
+            record["learnt_from"] = len(self.record.learnt_from)
         return record | {"tensors": len(self.state), "values": sum(tensor.numel() for tensor in self.state.values())}
 
 

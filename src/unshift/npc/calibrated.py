@@ -13,6 +13,7 @@ class CalibratedModel(Model):
     def __init__(self, model: Model, calibration: Calibration) -> None:
         plain = model.plain
         super().__init__(plain.name, NPC(plain.module, calibration), plain.preprocessing, plain.classes, plain.task)
+        self.learnt_from = plain.learnt_from
         self.calibration = calibration
         self._plain = plain
 
