@@ -21,6 +21,7 @@ def model():
         lambda model: model.module.fc.weight.data[-1, -1].add_(1e-6),
         lambda model: model.module.body[1].running_var.mul_(2),
         lambda model: model.module.scale.mul_(2),
+        lambda model: setattr(model.module.body[1], "eps", 1e-3),
         lambda model: model.module.body.__setitem__(2, nn.GELU()),
         lambda model: setattr(model, "preprocessing", model.preprocessing.model_copy(update={"mean": (0, 0, 0)})),
         lambda model: setattr(model, "preprocessing", model.preprocessing.model_copy(update={"pixel_max": 4095})),

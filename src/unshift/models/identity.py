@@ -10,6 +10,8 @@ from torch import nn
 from unshift.models.model import Model
 
 _DIGITS = 16
+# What changes a layer's result and leaves the shapes of its weights as they are.
+_SETTINGS = ("eps", "stride", "padding", "dilation", "global_pool", "transform_input")
 
 
 def model_identity(model: Model) -> str:
@@ -27,12 +29,14 @@ def model_identity(model: Model) -> str:
 
 
 def module_identity(module: nn.Module) -> str:
-    """The same for a bare module: the kinds of its layers, and every value of every weight and buffer.
+    """The same for a bare module: the kinds and settings of its layers, and every value of every weight and buffer.
 
     Buffers that no state dict holds count too. Names do not, as libraries change them between releases.
     """
     layers = [type(layer).__name__ for layer in module.modules() if next(layer.children(), None) is None]
-    total = hashlib.sha256(" ".join(layers).encode())
+    settings = [vars(layer).get(name) for layer in module.modules() for name in _SETTINGS]
+    settings = [value for value in settings if isinstance(value, int | float | str | tuple)]
+    total = hashlib.sha256(json.dumps([layers, settings], default=str).encode())
     for _, tensor in chain(
         module.named_parameters(remove_duplicate=False), module.named_buffers(remove_duplicate=False)
     ):
