@@ -22,7 +22,9 @@ def shadow(model: nn.Module) -> nn.Module:
     for module in model.modules():
         # deepcopy refuses tensors that carry a graph, such as the weight that weight_norm caches.
         shared |= {id(kept): kept.detach() for kept in vars(module).values() if isinstance(kept, Tensor)}
-    return copy.deepcopy(model, shared).eval()
+    own = copy.deepcopy(model, shared)
+    own.eval()  # returns None where a model's own `train` does
+    return own
 
 
 def require_eager(model: nn.Module) -> None:

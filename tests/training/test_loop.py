@@ -74,6 +74,10 @@ def test_another_runs_state_is_refused_with_what_differs(data, tmp_path):
     fit(network(), *data, Recipe(1), resume=tmp_path / "state")
     with pytest.raises(UnshiftError, match="differs in seed, images"):
         fit(network(), data[0] * 2, data[1], Recipe(1), seed=1, resume=tmp_path / "state")
+    other = network()
+    other[2] = nn.GELU()
+    with pytest.raises(UnshiftError, match="differs in the model's identity"):
+        fit(other, *data, Recipe(1), resume=tmp_path / "state")
 
 
 def test_a_diverging_run_stops(data):

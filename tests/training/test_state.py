@@ -59,3 +59,30 @@ def test_a_damaged_file_loads_or_gets_a_clear_error(tmp_path_factory, at, byte, 
     except UnshiftError as error:
         outcome = str(error)
     assert str(path) in outcome if isinstance(outcome, str) else not cut
+
+
+@pytest.mark.parametrize("fused", [False, True])
+def test_adams_next_step_is_the_same_with_channels_last(fused, tmp_path):
+    def run():
+        model = nn.Conv2d(3, 4, 3).to(memory_format=torch.channels_last)
+        return {"model": model, "optimizer": torch.optim.AdamW(model.parameters(), 0.1, fused=fused)}
+
+    def step(parts, images):
+        parts["optimizer"].zero_grad()
+        parts["model"](images).square().sum().backward()
+        parts["optimizer"].step()
+
+    unbroken, resumed, (first, second) = run(), run(), torch.randn(2, 2, 3, 5, 5)
+    step(unbroken, first)
+    RunState(tmp_path / "state", {}).save(unbroken, {})
+    RunState(tmp_path / "state", {}).restore(resumed)
+    for parts in (unbroken, resumed):
+        step(parts, second)
+    assert torch.equal(resumed["model"].weight, unbroken["model"].weight)
+
+
+def test_an_added_setting_is_compared_only_where_the_file_has_it(tmp_path):
+    assert RunState(STORED, {"seed": 0}, {"task": "binary"}).restore({}) == {"step": 1}
+    RunState(tmp_path / "state", {"seed": 0}, {"task": "binary"}).save({}, {})
+    with pytest.raises(UnshiftError, match="differs in task"):
+        RunState(tmp_path / "state", {"seed": 0}, {"task": "multilabel"}).restore({})

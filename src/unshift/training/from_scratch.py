@@ -1,6 +1,7 @@
 """Training ResNet-20 as in the NP-C paper, and LeNet as in ADDA."""
 
 import math
+import os
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -90,6 +91,8 @@ def train(
     learned = Task("multiclass" if task == "binary" else task)  # two classes get two outputs
     if output is not None:
         check_writable(output, WEIGHTS.output)
+        if resume is not None and os.path.realpath(resume) == os.path.realpath(output):
+            raise UnshiftError(f"{output} cannot be both the output and the file to resume from.")
     opened = open_images(
         images, labels=labels, multilabel=learned == "multilabel", split="train", download=download, limit=limit
     )

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from unshift.errors import UnshiftError
 from unshift.files import PathLike
+from unshift.models.identity import module_identity
 from unshift.models.task import Task
 from unshift.modules import placement
 from unshift.progress import progress_bar
@@ -45,9 +46,11 @@ def fit(
             f"Training needs two or more images, each with a label, not {len(images)} and {len(labels)}."
         )
     settings = asdict(recipe) | {"seed": seed}
+    added = {}
     if resume is not None:
         settings |= {"images": digest([images, labels]), "model": digest(model.state_dict().values())}
-    state = RunState(resume, settings)
+        added = {"the model's identity": module_identity(model), "task": task or Task()}
+    state = RunState(resume, settings, added)
 
     device, _ = placement(model)
     images, labels = images.to(device), labels.to(device)
@@ -74,7 +77,8 @@ def fit(
             history.append(Epoch(loss=loss, accuracy=accuracy))
             if state.due or len(history) == recipe.epochs:
                 state.save(parts, {"history": history})
-    model.eval().zero_grad()
+    model.eval()
+    model.zero_grad()
     return history
 
 

@@ -26,11 +26,13 @@ class RunState:
 
     `settings` holds all that decides the run's result: a file left by other settings is refused. Without a path,
     nothing is stored. An optimiser's learning rate is not stored, so set it from the step.
+    `added` are settings that an earlier release's file may lack, and resume all the same.
     """
 
-    def __init__(self, path: PathLike | None, settings: Mapping[str, Any]) -> None:
+    def __init__(self, path: PathLike | None, settings: Mapping[str, Any], added: Mapping[str, Any] = {}) -> None:
         self.path = None if path is None else Path(path)
-        self._settings = json.loads(json.dumps(settings))
+        self._settings = json.loads(json.dumps({**settings, **added}))
+        self._added = {key: self._settings[key] for key in added}
         self._saved_at = time.monotonic()
         if self.path is not None:
             check_writable(self.path)
@@ -58,6 +60,7 @@ class RunState:
         settings, notes = record.get("settings"), record.get("notes")
         if not isinstance(settings, dict) or not isinstance(notes, dict):
             raise STATE_FILE.damaged(self.path, "it lacks its settings; delete it to start the run again")
+        settings |= {key: value for key, value in self._added.items() if key not in settings}
         if changed := [key for key in settings | self._settings if settings.get(key) != self._settings.get(key)]:
             raise UnshiftError(
                 f"{self.path} holds an unfinished run that differs in {', '.join(changed)}: "
@@ -99,8 +102,12 @@ def _load(part: Part, tensors: Mapping[str, Tensor]) -> None:
         part.load_state_dict(tensors)
     elif isinstance(part, Optimizer):
         state: dict[int, dict[str, Tensor]] = {}
+        weights = [weight for group in part.param_groups for weight in group["params"]]
         for name, value in tensors.items():
             index, key = name.split("/")
+            # A fused optimiser pairs values by their place in memory, and a file does not keep channels last.
+            if value.shape == (weight := weights[int(index)]).shape:
+                value = torch.empty_like(weight, dtype=value.dtype, device="cpu").copy_(value)
             state.setdefault(int(index), {})[key] = value
         part.load_state_dict(part.state_dict() | {"state": state})
     elif isinstance(part, torch.Generator):
