@@ -36,6 +36,26 @@ def test_a_device_that_is_not_there(name, cause, two_gpus):
         resolve_device(name)
 
 
+@pytest.mark.parametrize(
+    ("card", "built", "age"),
+    [
+        ((7, 0), "sm_75 sm_80 sm_90 sm_120 compute_120", "old"),
+        ((12, 0), "sm_75 sm_90a", "new"),
+        ((8, 9), "sm_75 sm_86 sm_90", None),
+        ((12, 0), "sm_90 compute_90", None),
+        ((9, 4), "gfx90a gfx942", None),
+    ],
+)
+def test_a_card_that_torch_has_no_kernels_for_is_not_taken(card, built, age, two_gpus, monkeypatch, recwarn):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda index: card)
+    monkeypatch.setattr(torch.cuda, "get_arch_list", built.split)
+    assert (resolve_device().type, len(recwarn)) == (("cpu", 1) if age else ("cuda", 0))
+    if age:
+        assert f"too {age}" in str(recwarn[0].message)
+        with pytest.raises(UnshiftError, match=f"too {age}.*--device cpu"):
+            resolve_device("cuda")
+
+
 class LikeMPS(Tensor):
     """A tensor on a device that is neither CPU nor CUDA, and has no float64."""
 

@@ -1,6 +1,8 @@
 """Choosing the device that a model runs on, and its precision there."""
 
 import os
+import re
+import warnings
 from collections.abc import Callable
 
 import torch
@@ -10,11 +12,11 @@ from unshift.errors import UnshiftError
 
 
 def resolve_device(name: str | None = None) -> torch.device:
-    """The device of that name. None and "auto" give a CUDA GPU if there is one; under torchrun, this process's own."""
-    if name is None or name == "auto":
+    """The device of that name. None and "auto" give a usable CUDA GPU if there is one; under torchrun, its own."""
+    if chosen := name is None or name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     try:
-        device = torch.device(name.lower())
+        device = torch.device(str(name).lower())
     except RuntimeError as error:
         raise UnshiftError(f"Unknown device {name!r}; use auto, cpu, cuda, cuda:N or mps.") from error
     if device.type == "cpu":
@@ -27,9 +29,33 @@ def resolve_device(name: str | None = None) -> torch.device:
     index = int(os.environ.get("LOCAL_RANK", 0)) % count if device.index is None else device.index
     if index >= count:
         raise UnshiftError(f"There is no device {name}: this machine's last is {device.type}:{count - 1}.")
+    if device.type == "cuda" and (cause := _lacks_kernels(index)):
+        if not chosen:
+            raise UnshiftError(f"{cause}; install a build of PyTorch for that card, or use --device cpu.")
+        warnings.warn(f"{cause}, so the CPU is used.", stacklevel=1)
+        return torch.device("cpu")
     if count > 1:
         torch.accelerator.set_device_index(index)
     return torch.device(device.type, index)
+
+
+def _lacks_kernels(index: int) -> str | None:
+    """Why this build cannot run on a card. `sm_80` serves 8.0 to 8.9, and `compute_80` every card from 8.0."""
+    listed = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))  # none for AMD's cards
+    built = sorted((int(major), int(minor), kind) for kind, major, minor in listed)
+    try:
+        with warnings.catch_warnings(action="ignore"):  # torch says the same in a dozen lines
+            card = torch.cuda.get_device_capability(index)
+    except (RuntimeError, AssertionError):  # CUDA does not start, as its first use will explain
+        return None
+    if not built or any(
+        (major, minor) <= card and (kind == "compute" or major == card[0]) for major, minor, kind in built
+    ):
+        return None
+    age = "old" if card < built[-1][:2] else "new"
+    return (
+        f"The GPU (compute capability {card[0]}.{card[1]}) is too {age} for this build of PyTorch {torch.__version__}"
+    )
 
 
 @torch.no_grad()
