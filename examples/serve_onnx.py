@@ -2,7 +2,8 @@
 
 python examples/serve_onnx.py resnet50.onnx photo.jpg ...
 
-Needs onnxruntime, NumPy and Pillow. TIFF and 16-bit files also need tifffile and imagecodecs, and HEIC pillow-heif.
+Needs onnxruntime, NumPy and Pillow. TIFF and deep files also need tifffile and imagecodecs, and HEIC pillow-heif.
+It does not read DICOM.
 """
 
 import io
@@ -34,6 +35,7 @@ class Stored:
     likely_white: float | None = None  # PNG's significant bits, which may or may not have been scaled up to 16
     inverted: bool = False
     premultiplied: bool = False
+    opacity: np.ndarray | None = None  # in place of alpha among the values
 
     @property
     def colours(self) -> np.ndarray:
@@ -50,7 +52,11 @@ class Stored:
 
 def read(path: str) -> Stored:
     content, formats = Path(path).read_bytes(), FORMATS
+    if content[128:132] == b"DICM":
+        raise ValueError("this example does not read DICOM")
     if content[:2] in (b"II", b"MM") and (stored := read_tiff(content)):
+        return stored
+    if content[:2] == b"\xff\xd8" and (stored := read_deep_jpeg(content)):
         return stored
     if content[4:8] == b"ftyp" and b"avif" not in content[:32]:
         import pillow_heif
@@ -74,8 +80,14 @@ def read(path: str) -> Stored:
 
 
 def orientation_of(image: Image.Image) -> int:
+    with suppress(Exception):
+        return exif_orientation(image.info.get("exif", b"")) or image.getexif()[0x0112]
+    return 1
+
+
+def exif_orientation(exif: bytes) -> int | None:
     """Pillow stops at the first malformed EXIF tag, so the entries are searched directly."""
-    exif = image.info.get("exif", b"").removeprefix(b"Exif\0\0")
+    exif = exif.removeprefix(b"Exif\0\0")
     order = "<" if exif.startswith(b"II") else ">"
     with suppress(struct.error):
         (start,) = struct.unpack_from(f"{order}I", exif, 4)
@@ -83,13 +95,11 @@ def orientation_of(image: Image.Image) -> int:
             tag, _, _, value = struct.unpack_from(f"{order}HHIH", exif, start + 2 + 12 * entry)
             if tag == 0x0112:
                 return value
-    with suppress(Exception):
-        return image.getexif()[0x0112]
-    return 1
+    return None
 
 
 def read_tiff(content: bytes) -> Stored | None:
-    """None for bilevel, palette, CMYK and YCbCr files, which Pillow converts."""
+    """None for bilevel, CMYK and YCbCr files, which Pillow converts."""
     import tifffile
 
     with tifffile.TiffFile(io.BytesIO(content)) as tiff:
@@ -97,6 +107,10 @@ def read_tiff(content: bytes) -> Stored | None:
         whole = [each for each in tiff.pages if not each.is_reduced and each.imagewidth >= 0.6 * page.imagewidth]
         if len(whole) > 1 or page.imagedepth > 1 or tiff.series[0].size > page.size:
             raise ValueError("it is a stack of pages, not one image")
+        orientation, inverted = page.tags.valueof("Orientation", 1), page.tags.valueof("PhotometricInterpretation") == 0
+        if page.photometric == 3 and page.samplesperpixel == 1 and page.bitspersample > 1:
+            palette = page.colormap.T >> (8 if page.colormap.max() > 255 else 0)
+            return Stored(palette[page.asarray()], orientation, white=255)
         if page.photometric > 2 or page.bitspersample == 1:
             return None
         planes, _, height, width, _ = page.shaped
@@ -105,14 +119,37 @@ def read_tiff(content: bytes) -> Stored | None:
         colours = 3 if page.photometric == 2 else values.shape[2] - (alpha > 0)
         if colours not in (1, 3) or values.shape[2] > 4:
             raise ValueError(f"it has {values.shape[2]} channels")
-        claims = [np.max(page.tags.valueof(tag, 0)) for tag in ("MaxSampleValue", "SMaxSampleValue")]
-        claims += [2 ** int(bits) - 1 for bits in re.findall(r'SignificantBits="(1[0-5]|\d)"', page.description)]
+        bits = int(found[1]) if (found := re.search(r'SignificantBits="(1[0-5]|\d)"', page.description)) else 0
         if values.dtype.kind == "u" and page.bitspersample not in (16, 32, 64):
-            claims = [2**page.bitspersample - 1]
-        largest, whole_bits = values[..., :colours].max(), [2**bits - 1 for bits in (page.bitspersample, *range(8, 17))]
-        white = next((float(top) for top in claims if top > largest or (top == largest and top in whole_bits)), None)
-        orientation, inverted = page.tags.valueof("Orientation", 1), page.tags.valueof("PhotometricInterpretation") == 0
-        return Stored(values[..., : colours + (alpha > 0)], orientation, white, None, inverted, alpha == 1)
+            bits = page.bitspersample
+        white = 2**bits - 1 if bits and values[..., :colours].max() < 2**bits else None
+        opacity = opacity_of(values, alpha == 1, page.is_geotiff) if alpha else None
+        return Stored(values[..., :colours], orientation, white, None, inverted, alpha == 1, opacity)
+
+
+def opacity_of(values: np.ndarray, premultiplied: bool, is_map: bool) -> np.ndarray | None:
+    """A TIFF's last band, if it is transparency and not, say, a satellite's infrared."""
+    band, top = values[..., -1:], float(values[..., -1].max())
+    if is_map:
+        return np.float32(band > 0) if top and (band[band > 0] == top).all() else None
+    if top in [2**bits - 1 for bits in (1, *range(8, 33))] and np.median(band[band > 0]) == top:
+        return np.float32(band / top)
+    if not values.any() or (premultiplied and (values <= band).all()):
+        return band
+    raise ValueError("its last band is tagged as alpha, but is seldom opaque")
+
+
+def read_deep_jpeg(content: bytes) -> Stored | None:
+    start, orientation = 2, None
+    while content[start : start + 1] == b"\xff":
+        marker, length = struct.unpack_from(">BH", content, start + 1)
+        segment, start = content[start + 4 : start + 2 + length], start + 2 + length
+        orientation = exif_orientation(segment) if segment.startswith(b"Exif") else orientation
+        if marker in range(0xC0, 0xC4) and (bits := segment[0]) > 8:
+            from imagecodecs import jpeg_decode
+
+            return Stored(np.atleast_3d(jpeg_decode(content)), orientation or 1, None if bits == 16 else 2**bits - 1)
+    return None
 
 
 def read_deep(content: bytes, image_format: str) -> Stored | None:
@@ -151,11 +188,22 @@ def white_of(image: Stored, others: list[Stored], pixel_max: float | None) -> fl
         return image.likely_white if peak <= image.likely_white else 65535
     if image.is_float and peak <= 1.05:
         return min(pixel_max or 1, 1)
+    if image.is_float or not pixel_max:
+        require_one_range(np.array(peaks), image.is_float)
     if pixel_max and peak <= 1.05 * pixel_max:
         return pixel_max
     if not (pixel_max or image.is_float) and 2**14 <= peak <= 65535:
         return 65535
     raise ValueError(f"its range is unknown, with values up to about {peak:,.0f}; export the model with --pixel-max")
+
+
+def require_one_range(peaks: np.ndarray, is_float: bool) -> None:
+    """Refuse files that crowd under a smaller range's white beside brighter ones, with few in between."""
+    whites, bright = ([1.05], 4.2) if is_float else ([255, 1023, 4095, 16383], 16383)
+    for white in whites if peaks.max() > bright else []:
+        under, between = (peaks > 0) & (peaks <= white), (peaks > white) & (peaks <= min(4 * white, 32767))
+        if under.sum() > max(between.sum(), white == 16383):
+            raise ValueError("the images seem to mix ranges; export the model with --pixel-max for each kind")
 
 
 def to_levels(image: Stored, white: float) -> np.ndarray:
@@ -164,9 +212,10 @@ def to_levels(image: Stored, white: float) -> np.ndarray:
     is_shifted = shift in (4, 16, 64, 256) and np.ptp(image.colours) and not (image.colours % int(shift)).any()
     levels = np.clip(image.colours.astype(np.float32) * np.float32(1 / shift if is_shifted else 255 / white), 0, 255)
     levels = 255 - levels if image.inverted else levels
-    if (alpha := image.values[..., levels.shape[2] :].astype(np.float32)).size:
-        opaque = 1 if image.is_float and alpha.max() <= 1 else white
-        opacity = alpha / (opaque if alpha.max() <= opaque else 65535)
+    alpha = image.values[..., levels.shape[2] :] if image.opacity is None else image.opacity
+    if alpha.size:
+        opaque = 1 if alpha.dtype.kind == "f" and alpha.max() <= 1 else white
+        opacity = alpha.astype(np.float32) / (opaque if alpha.max() <= opaque else 65535)
         levels = np.clip((levels if image.premultiplied else levels * opacity) + 255 * (1 - opacity), 0, 255)
     step = 1e-3 if image.is_float else min(255 / white, 0.25)
     if np.abs(levels - np.rint(levels)).max() < step:

@@ -14,6 +14,10 @@ class UnshiftError(ValueError):
     """Input that unshift cannot use. The message names the cause and, where there is one, the fix."""
 
 
+class FolderError(UnshiftError):
+    """Met in reading one file, but true of its whole folder. It ends the run where other errors skip the file."""
+
+
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> UnshiftError:
     """The error for a name that is not among `known`, with a suggestion if it looks misspelt."""
     names = list(known)

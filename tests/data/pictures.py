@@ -9,6 +9,8 @@ import numpy as np
 import tifffile
 from PIL import ExifTags, Image
 
+GEO_TAGS = [(33550, "d", 3, (0.6, 0.6, 0)), (34735, "H", 8, (1, 1, 0, 1, 3072, 0, 1, 32633))]
+
 
 def picture(seed=0, height=40, width=48):
     coarse = np.random.default_rng(seed).integers(0, 256, (5, 6, 3), dtype=np.uint8)
@@ -129,6 +131,36 @@ def _deep_transparent_corner(image, path):
     return on_white
 
 
+def _twelve_bit_jpeg(image, path):
+    (exif := Image.Exif())[ExifTags.Base.Orientation] = 6
+    content = imagecodecs.jpeg8_encode(np.rot90(deepened(image.convert("L"))).copy(), lossless=True, bitspersample=12)
+    path.write_bytes(content[:2] + b"\xff\xe1" + (len(exif.tobytes()) + 2).to_bytes(2) + exif.tobytes() + content[2:])
+    return image.convert("L").convert("RGB")
+
+
+def _deep_palette(image, path):
+    colours, indices = np.unique(np.reshape(image, (-1, 3)), axis=0, return_inverse=True)
+    palette = np.zeros((3, 2**16), np.uint16)
+    palette[:, : len(colours)] = colours.T.astype(np.uint16) * 257
+    tifffile.imwrite(path, np.uint16(indices).reshape(image.size[::-1]), photometric="palette", colormap=palette)
+    return image
+
+
+def with_infrared(pixels):
+    return np.dstack([pixels, 30 + np.asarray(pixels)[..., 1] // 2])
+
+
+def _transparent_tiff(**options):
+    def save(image, path):
+        on_white = _transparent_corner(image, path)
+        with Image.open(path) as cut_out:
+            values = np.dstack([deepened(image, 65535), cut_out.getchannel("A")])  # GDAL's alpha ends at 255
+        tifffile.imwrite(path, values, photometric="rgb", extrasamples=["unassalpha"], **options)
+        return on_white
+
+    return save
+
+
 def _malformed_exif(entry):
     def save(image, path):
         entries = sorted([entry, (ExifTags.Base.Orientation, 3, 1, 6)])
@@ -175,7 +207,12 @@ FORMS = {
     "16-bit-shifted.png": _deep_grey(np.uint16, 256),
     "12-bit.ppm": _twelve_bit_ppm,
     "12-bit.jp2": _twelve_bit_jpeg2000,
-    "12-in-16.tif": _tiff(deepened, extratags=[(281, "H", 1, 4095)]),
+    "float-with-statistics.tif": _tiff(lambda pixels: np.float32(pixels / 255), extratags=[(341, "f", 1, 3.4e38)]),
+    "12-bit.jpg": _twelve_bit_jpeg,
+    "16-bit-palette.tif": _deep_palette,
+    "infrared.tif": _tiff(with_infrared, extrasamples=["unassalpha"], extratags=GEO_TAGS),
+    "masked-map.tif": _transparent_tiff(extratags=GEO_TAGS),
+    "transparent.tif": _transparent_tiff(),
     "12-bit-packed.tif": _tiff(deepened, "L", bitspersample=12),
     "12-bit.ome.tif": _tiff(deepened, "L", ome=True, metadata={"SignificantBits": 12}),
     "planar.tif": _tiff(lambda pixels: deepened(pixels, 65535).transpose(2, 0, 1), planarconfig="separate"),

@@ -48,17 +48,44 @@ def test_differences_under_one_level_survive_resizing(channels, tmp_path):
     np.testing.assert_allclose(pixels[0, 0, :, 0] * 4095 / 255, np.arange(2000, 2008), atol=0.2)
 
 
-@pytest.mark.parametrize("whites", [[3000] * 9 + [65535], [65535] + [3000] * 9])
-def test_dark_images_among_bright_ones_are_dark_wherever_they_lie(whites, tmp_path):
+@pytest.mark.parametrize(("dim", "count"), [(4095, 9), (4095, 1), (255, 5), (1023, 2), (16383, 9), (16383, 3)])
+def test_a_folder_that_mixes_ranges_stops_and_names_a_file_of_each(dim, count, tmp_path):
+    save_all(tmp_path, [dim] * count + [65535] * (10 - count))
+    for pixel_max in (None, dim):
+        with pytest.raises(UnshiftError, match=rf"mix ranges.*/0[0-{count - 1}]\.png reaches.*/0[{count}-9]\.png"):
+            loaded(tmp_path, pixel_max=pixel_max)
+
+
+@pytest.mark.parametrize(("odd", "usual", "pixel_max"), [(4095, 65535, None), (65535, 4095, 4095)])
+def test_one_file_of_another_range_is_found_outside_the_sample(odd, usual, pixel_max, tmp_path, monkeypatch):
+    monkeypatch.setattr("unshift.data.image_files._RANGE_SAMPLE", 2)
+    save_all(tmp_path, [usual] * 7 + [odd])
+    assert 7 not in open_images(tmp_path).sample(2)
+    with pytest.raises(UnshiftError, match=r"mix ranges.*07\.png"):
+        loaded(tmp_path, pixel_max=pixel_max)
+
+
+def test_floats_up_to_one_among_floats_up_to_255_do_not_read_black(tmp_path):
+    for seed, white in enumerate([1, 255, 255]):
+        tifffile.imwrite(tmp_path / f"{seed}.tif", np.float32(picture(seed)) * white / 255, photometric="rgb")
+    with pytest.raises(UnshiftError, match=r"mix ranges.*0\.tif"):
+        loaded(tmp_path, pixel_max=255)
+
+
+@pytest.mark.parametrize(
+    ("whites", "pixel_max"),
+    [([3000] * 9 + [65535], 65535), ([0, 12_000, 65535], None), (range(3000, 65535, 3000), None)],
+    ids=["as the user says", "a black and a dim frame", "every exposure"],
+)
+def test_dark_images_among_bright_ones_are_dark(whites, pixel_max, tmp_path):
     expected = [np.asarray(picture(seed)) * (white / 65535) for seed, white in enumerate(whites)]
-    np.testing.assert_allclose(loaded(save_all(tmp_path, whites)), expected, atol=0.01)
-    dark = whites.index(3000)
-    np.testing.assert_allclose(loaded(open_images(tmp_path).subset([dark]))[0], expected[dark], atol=0.01)
+    np.testing.assert_allclose(loaded(save_all(tmp_path, whites), pixel_max=pixel_max), expected, atol=0.01)
+    np.testing.assert_allclose(loaded(open_images(tmp_path).subset([1]), pixel_max=pixel_max)[0], expected[1], atol=0.01)
 
 
-def test_hot_pixels_and_one_stray_file_do_not_make_a_folder_sixteen_bit(tmp_path):
-    for seed in range(30):
-        values = deepened(picture(seed), 4095 if seed else 65535)
+def test_hot_pixels_do_not_make_a_folder_sixteen_bit(tmp_path):
+    for seed in range(3):
+        values = deepened(picture(seed))
         values[0, 0] = 65535
         save_deep(tmp_path / f"{seed}.png", values)
     with pytest.raises(UnshiftError, match="4095 for 12-bit"):
@@ -67,23 +94,25 @@ def test_hot_pixels_and_one_stray_file_do_not_make_a_folder_sixteen_bit(tmp_path
 
 def test_a_stored_maximum_leaves_files_of_known_range_alone(tmp_path):
     save_pictures(tmp_path, ["0.png"])
-    tifffile.imwrite(tmp_path / "1.tif", deepened(picture(), 1023), extratags=[(281, "H", 1, 1023)])
+    tifffile.imwrite(tmp_path / "1.tif", deepened(picture(), 1023), ome=True, metadata={"SignificantBits": 10})
     tifffile.imwrite(tmp_path / "2.tif", np.asarray(picture(), np.float32) / 255, photometric="rgb")
     save_deep(tmp_path / "3.png", deepened(picture(), 65535), significant_bits=10)
     np.testing.assert_array_equal(loaded(tmp_path, pixel_max=4095), [picture()] * 4)
 
 
 def test_a_stored_maximum_that_the_folder_exceeds_is_refused_from_the_first_file(tmp_path):
-    images = open_images(save_all(tmp_path, [3000, 65535])).subset([0])
-    with pytest.raises(UnshiftError, match=r"past the pixel maximum of 4095.*--pixel-max .*65535 for 16-bit"):
+    images = open_images(save_all(tmp_path, [3000, 12_000, 16383])).subset([0])
+    with pytest.raises(UnshiftError, match=r"past the pixel maximum of 4095.*--pixel-max .*16383 for 14-bit"):
         loaded(images, pixel_max=4095)
 
 
-def test_a_tag_that_holds_the_pictures_own_maximum_declares_nothing(tmp_path):
-    values = deepened(picture(), 3000)
-    tifffile.imwrite(tmp_path / "a.tif", values, extratags=[(281, "H", 1, int(values.max()))])
+@pytest.mark.parametrize("tag", [281, 341], ids=["MaxSampleValue", "SMaxSampleValue"])
+@pytest.mark.parametrize("claim", [4095, 16383, 65535])
+def test_a_tiffs_statistics_are_no_range(tag, claim, tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", deepened(picture()), extratags=[(tag, "H", 1, claim)])
     with pytest.raises(UnshiftError, match="--pixel-max"):
         loaded(tmp_path)
+    np.testing.assert_array_equal(loaded(tmp_path, pixel_max=4095)[0], picture())
 
 
 def test_significant_bits_that_could_be_a_dark_picture_follow_the_folder(tmp_path):

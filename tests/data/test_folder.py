@@ -33,6 +33,16 @@ def test_a_format_that_cannot_be_decoded_is_reported_not_ignored(tmp_path):
         open_folder(tmp_path).read(0)
 
 
+@pytest.mark.filterwarnings("error")
+def test_files_that_are_passed_over_are_counted(tmp_path):
+    for name in ("a.nii", "b.NII", "c.exr", "labels.csv", "Thumbs.db"):
+        (tmp_path / name).touch()
+    with pytest.raises(UnshiftError, match=r"no images.* only 3 files .*\(2 \.nii, 1 \.exr\)"):
+        open_folder(tmp_path)
+    with pytest.warns(UserWarning, match=r"passed over 3 files .*such as a\.nii"):
+        assert len(open_folder(save_pictures(tmp_path, ["d.png"]))) == 1
+
+
 def test_class_folders_label_the_images(tmp_path):
     save_pictures(tmp_path, ["10/a.png", "2/b.png", "2/more/c.png"])
     (tmp_path / "3").mkdir()

@@ -5,6 +5,7 @@ import tempfile
 from io import BytesIO
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import pytest
 import tifffile
@@ -12,11 +13,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import ExifTags, Image, ImageOps
 
-from tests.data.pictures import FORMS, deepened, picture, png_claiming, save_deep
+from tests.data.pictures import FORMS, GEO_TAGS, deepened, picture, png_claiming, save_deep, with_infrared
 from unshift import UnshiftError
 from unshift.data.images import read_image
 
 pytestmark = pytest.mark.filterwarnings("ignore:::PIL")
+
+NOT_FOR_PILLOW = ("float-rgb.tif", "float-with-statistics.tif", "12-bit-packed.tif", "12-bit.jpg", "16-bit-palette.tif")
 
 
 @pytest.mark.parametrize("name", FORMS)
@@ -33,7 +36,7 @@ def test_a_pil_image_gives_what_its_file_gives(name, loaded, tmp_path):
         try:
             image = stack.enter_context(Image.open(tmp_path / name))
         except Image.UnidentifiedImageError:
-            assert name in ("float-rgb.tif", "12-bit-packed.tif")  # so no PIL image can stand for these
+            assert name in NOT_FOR_PILLOW
             return
         if loaded:
             image.load()
@@ -101,6 +104,30 @@ def test_a_tiff_that_is_cut_short_is_refused(tmp_path):
     os.truncate(tmp_path / "a.tif", 3000)
     with pytest.raises(UnshiftError, match="cut short"):
         read_image(tmp_path / "a.tif")
+
+
+@pytest.mark.parametrize("tagged", ["assocalpha", "unassalpha", "unspecified"])
+@pytest.mark.parametrize("white", [255, 4095])
+def test_a_maps_infrared_band_leaves_its_colours_alone(tagged, white, tmp_path):
+    values = deepened(with_infrared(picture()), white).astype(np.min_scalar_type(white))
+    values[:30, :, 3] = white  # saturated over most of the tile
+    tifffile.imwrite(tmp_path / "a.tif", values, photometric="rgb", extrasamples=[tagged], extratags=GEO_TAGS)
+    np.testing.assert_array_equal(read_image(tmp_path / "a.tif", 4095), picture())
+
+
+def test_a_fourth_band_that_may_not_be_alpha_is_named(tmp_path):
+    Image.fromarray(with_infrared(picture())).save(tmp_path / "tile.tif")
+    with pytest.raises(UnshiftError, match=r"tile\.tif: its fourth band .*infrared"):
+        read_image(tmp_path / "tile.tif")
+
+
+def test_a_lossy_twelve_bit_jpeg_is_read_unless_it_is_cut_short(tmp_path):
+    content = imagecodecs.jpeg8_encode(deepened(picture()), level=99, subsampling="444", bitspersample=12)
+    (tmp_path / "a.jpg").write_bytes(content)
+    assert np.abs(read_image(tmp_path / "a.jpg") - np.asarray(picture(), dtype=int)).mean() < 1
+    (tmp_path / "a.jpg").write_bytes(content[:-500])
+    with pytest.raises(UnshiftError, match="cut short"):
+        read_image(tmp_path / "a.jpg")
 
 
 def test_cmyk_jpeg_is_not_inverted(tmp_path):

@@ -31,7 +31,7 @@ def forms(tmp_path_factory):
     for name, save in FORMS.items():
         save(picture(), folder / name)
     save_deep(folder / "precise.png", np.random.default_rng(0).integers(2**16, size=(31, 45, 3)))
-    save_deep(folder / "dark.png", deepened(picture(), 3000))
+    save_deep(folder / "dark.png", deepened(picture(), 9000))
     return sorted(folder.iterdir())
 
 
@@ -53,6 +53,12 @@ def test_an_undeclared_range_is_taken_from_the_model_and_never_guessed(tmp_path)
     paths = [save_deep(tmp_path / "a.png", deepened(picture()))]
     assert_same_input(paths, Preprocessing(**COLOUR, pixel_max=4095))
     with pytest.raises(SystemExit, match=r"a\.png.*--pixel-max"):
+        serve_onnx.prepare(paths, Preprocessing(**COLOUR).model_dump())
+
+
+def test_mixed_ranges_are_refused(tmp_path):
+    paths = [save_deep(tmp_path / f"{white}.png", deepened(picture(), white)) for white in (4095, 65535)]
+    with pytest.raises(SystemExit, match="mix ranges"):
         serve_onnx.prepare(paths, Preprocessing(**COLOUR).model_dump())
 
 

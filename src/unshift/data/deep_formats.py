@@ -1,11 +1,18 @@
-"""PNG, PPM and JPEG 2000 files of more than 8 bits a sample, whose colour Pillow would cut to 8."""
+"""PNG, PPM, JPEG and JPEG 2000 files of more than 8 bits a sample, which Pillow would refuse or cut to 8."""
 
 import re
+import struct
 from typing import IO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from unshift.data.image_limits import check_size
+from unshift.data.orientation import exif_orientation
+
+JPEG_SIGNATURE = b"\xff\xd8\xff"
+
+_JPEG_FRAMES = {*range(0xC0, 0xD0)} - {0xC4, 0xC8, 0xCC}  # the markers that give the size and the depth
 _HEADER_BYTES = 2**16
 _FULL_RANGE = 2**16 - 1  # what writers declare for anything in 16 bits, so it says nothing
 
@@ -20,6 +27,28 @@ def read_deep(file: IO[bytes], image_format: str | None) -> Samples | None:
     """The samples as they are stored, or None if the file is not deep."""
     read = {"PNG": _png, "PPM": _ppm, "JPEG2000": _jpeg2000}.get(image_format or "")
     return read(_start(file, _HEADER_BYTES), file) if read else None
+
+
+def read_deep_jpeg(file: IO[bytes]) -> tuple[Samples, int] | None:
+    """The samples and the orientation, or None if the file is not deep."""
+    file.seek(2)
+    orientation = None
+    while len(header := file.read(4)) == 4 and header[0] == 0xFF:
+        segment = file.read(max(int.from_bytes(header[2:]) - 2, 0))
+        if segment.startswith(b"Exif\0\0"):
+            orientation = exif_orientation(segment)
+        if header[1] not in _JPEG_FRAMES:
+            continue
+        bits, height, width = struct.unpack_from(">BHH", segment)
+        if bits <= 8:
+            return None
+        from imagecodecs import jpeg_decode
+
+        check_size(width, height)
+        if b"\xff\xd9" not in file.read():  # the decoder would fill the rest with grey
+            raise ValueError("it is cut short")
+        return Samples(jpeg_decode(_start(file)), None if bits == 16 else 2**bits - 1), orientation or 1
+    return None
 
 
 def _png(header: bytes, file: IO[bytes]) -> Samples | None:

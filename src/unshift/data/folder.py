@@ -3,11 +3,13 @@
 import os
 import posixpath
 import re
+import warnings
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from unshift.data.image_files import image_set
-from unshift.data.images import has_image_suffix
+from unshift.data.images import is_image_file
 from unshift.data.imageset import ImageSet
 from unshift.data.label_sources import Labels, labelled_by
 from unshift.data.labels import with_label_sets, with_labels
@@ -15,6 +17,13 @@ from unshift.errors import UnshiftError
 from unshift.files import PathLike
 
 _SYSTEM_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information"})
+# What lies beside pictures and holds none, so that nobody expects it to be read.
+_COMPANIONS = re.compile(
+    r"(.*\.(txt|md|csv|tsv|xlsx?|jsonl?|ndjson|xml|ya?ml|html?|log|ini|db|py|ipynb|safetensors|resume)"
+    r"|DICOMDIR|README|LICEN[CS]E)",
+    flags=re.IGNORECASE | re.DOTALL,
+)
+_MOST_SUFFIXES_LISTED = 4
 _AFFIX = r"(?:set|data|dataset|images?|imgs?|split|seg|[\W\d_])*"
 _SPLIT = re.compile(
     rf"{_AFFIX}(train|val|test|dev|eval|holdout)(?:ing|id|idation|uation)?{_AFFIX}[ab]?", flags=re.IGNORECASE
@@ -26,7 +35,7 @@ def open_folder(
 ) -> ImageSet:
     """Every image under `root`, sorted by path, or the one image that `root` is. Nothing is decoded yet."""
     root = Path(root)
-    if root.is_file() and has_image_suffix(root.name):
+    if root.is_file() and is_image_file(root):
         folder, files = root.parent, [root.name]
     elif root.is_dir():
         folder, files = root, list_images(root)
@@ -36,8 +45,13 @@ def open_folder(
 
 
 def list_images(folder: Path) -> list[str]:
-    if not (files := sorted(_image_files(folder, "", frozenset()))):
-        raise UnshiftError(f"There are no images in {folder} or its subfolders.")
+    """The images' paths inside the folder. Other files that may hold pictures are counted in a warning."""
+    others: list[str] = []
+    if not (files := sorted(_image_files(folder, "", frozenset(), others))):
+        rest = f", only {_described(others)}; convert them to PNG or TIFF" if others else ""
+        raise UnshiftError(f"There are no images in {folder} or its subfolders{rest}.")
+    if others:
+        warnings.warn(f"In {shown_name(folder)}, passed over {_described(others)}.", stacklevel=2)
     return files
 
 
@@ -104,7 +118,13 @@ def _splits(files: Sequence[str], wrapper: str, folders: set[str]) -> list[str]:
     return splits if len(splits) > 1 or holds_classes else []
 
 
-def _image_files(folder: Path, prefix: str, ancestors: frozenset[Path]) -> Iterator[str]:
+def _described(others: Sequence[str]) -> str:
+    kinds = Counter(posixpath.splitext(file)[1].lower() or "without a suffix" for file in others)
+    counts = ", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common(_MOST_SUFFIXES_LISTED))
+    return f"{len(others):,} file{'s' * (len(others) > 1)} of a kind that is not read ({counts}), such as {min(others)}"
+
+
+def _image_files(folder: Path, prefix: str, ancestors: frozenset[Path], others: list[str]) -> Iterator[str]:
     if (real := folder.resolve()) in ancestors:  # a link back up the tree
         return
     with os.scandir(folder) as entries:
@@ -112,6 +132,8 @@ def _image_files(folder: Path, prefix: str, ancestors: frozenset[Path]) -> Itera
             if entry.name.startswith(".") or entry.name in _SYSTEM_FOLDERS:
                 continue
             if os.path.isdir(entry):
-                yield from _image_files(Path(entry), f"{prefix}{entry.name}/", ancestors | {real})
-            elif has_image_suffix(entry.name):
+                yield from _image_files(Path(entry), f"{prefix}{entry.name}/", ancestors | {real}, others)
+            elif is_image_file(entry):
                 yield prefix + entry.name
+            elif not _COMPANIONS.fullmatch(entry.name):
+                others.append(prefix + entry.name)

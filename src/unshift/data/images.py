@@ -9,8 +9,8 @@ from typing import IO
 import numpy as np
 from PIL import Image, ImageCms
 
-from unshift.data import tiff
-from unshift.data.deep_formats import Samples, read_deep
+from unshift.data import dicom, tiff
+from unshift.data.deep_formats import JPEG_SIGNATURE, Samples, read_deep, read_deep_jpeg
 from unshift.data.image_limits import TOO_LARGE, check_single, check_size
 from unshift.data.orientation import orientation_of, upright
 from unshift.data.pixels import Bytes, Decoded, DeepImage, to_bytes
@@ -20,17 +20,33 @@ from unshift.files import PathLike
 ImageSource = PathLike | Image.Image
 
 _READABLE = ".jpg .jpeg .jpe .jfif .mpo .png .webp .tif .tiff .bmp .gif .ppm .pgm .pbm .pnm .jp2 .avif .heic .heif .hif"
+_DICOM = ".dcm .dicom .dic .ima"
 # Listed so that they are reported as skipped, and not passed over in silence.
 _UNREADABLE = ".jxl .dng .cr2 .cr3 .nef .arw"
-SUFFIXES = tuple(f"{_READABLE} {_UNREADABLE}".split())
+SUFFIXES = tuple(f"{_READABLE} {_DICOM} {_UNREADABLE}".split())
 
 # Named, because Pillow would otherwise also run PostScript that is saved under an image's suffix.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVIF")
+_NAMES = f"{', '.join(_FORMATS)}, HEIC or DICOM"
 _HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"mif1", b"msf1")
 
 
 def has_image_suffix(name: str) -> bool:
     return name.lower().endswith(SUFFIXES)
+
+
+def is_image_file(path: PathLike) -> bool:
+    """By its suffix; or by its content if it is named as scanners name DICOM files: `IM0001`, or `1.2.840.17`."""
+    name = os.path.basename(path)
+    if has_image_suffix(name):
+        return True
+    if name == "DICOMDIR" or os.path.splitext(name)[1][1:].isalpha() or not os.path.isfile(path):
+        return False
+    try:
+        with open(path, "rb") as file:
+            return dicom.has_signature(file.read(dicom.HEADER_BYTES))
+    except OSError:
+        return False
 
 
 def read_image(source: ImageSource, pixel_max: float | None = None) -> Bytes:
@@ -53,7 +69,7 @@ def decode(source: ImageSource, name: str) -> Decoded:
     except Image.DecompressionBombError as error:
         raise UnshiftError(f"Cannot read {name}: {TOO_LARGE}.") from error
     except Image.UnidentifiedImageError as error:
-        raise UnshiftError(f"Cannot read {name}: it is not an image in {', '.join(_FORMATS)} format.") from error
+        raise UnshiftError(f"Cannot read {name}: it is not an image in {_NAMES} format.") from error
     except Exception as error:  # decoders report damage with many types of error
         raise UnshiftError(f"Cannot read {name}: {getattr(error, 'strerror', None) or first_line(error)}.") from error
 
@@ -86,13 +102,17 @@ def _from_path(path: Path) -> Decoded:
 
 
 def _from_file(file: IO[bytes]) -> Decoded:
-    start, page, formats = file.read(32), 0, list(_FORMATS)
+    start, page, formats = file.read(dicom.HEADER_BYTES), 0, list(_FORMATS)
     file.seek(0)
+    if dicom.is_dicom(start):
+        return dicom.read_dicom(file)
+    if start.startswith(JPEG_SIGNATURE) and (deep := read_deep_jpeg(file)):
+        return _deep(*deep)
     if start.startswith(tiff.SIGNATURES):
-        if isinstance(found := tiff.read_tiff(file), DeepImage):
+        if not isinstance(found := tiff.read_tiff(file), int):
             return found
         page = found
-    elif start[4:8] == b"ftyp" and start[8:12] in _HEIC_BRANDS and b"avif" not in start:
+    elif start[4:8] == b"ftyp" and start[8:12] in _HEIC_BRANDS and b"avif" not in start[:32]:
         import_extra("pillow_heif", "heic").register_heif_opener()
         formats = ["HEIF"]
     with Image.open(file, formats=formats) as image:

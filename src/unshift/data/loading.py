@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from unshift.data.imageset import ImageSet, Indices
-from unshift.data.pixels import Pixels, UnknownRangeError
+from unshift.data.pixels import Pixels
 from unshift.data.preprocessing import Preprocessing
-from unshift.errors import UnshiftError
+from unshift.errors import FolderError, UnshiftError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -65,7 +65,7 @@ def load_pixels(
         for index, result in chunk:
             if not isinstance(result, UnshiftError):
                 kept[index] = result
-            elif on_skip is None or isinstance(result, UnknownRangeError):
+            elif on_skip is None or isinstance(result, FolderError):
                 raise result
             else:
                 on_skip(index, result)

@@ -19,11 +19,11 @@ def upright(pixels: NDArray, orientation: int) -> NDArray:
 def orientation_of(image: Image.Image) -> int:
     with suppress(Exception):  # viewers show the picture whatever is wrong with its metadata
         # The base class's method, as PNG's own decodes the pixels.
-        return int(_exif_entry(image.info.get("exif", b"")) or Image.Image.getexif(image)[ExifTags.Base.Orientation])
+        return int(exif_orientation(image.info.get("exif", b"")) or Image.Image.getexif(image)[ExifTags.Base.Orientation])
     return 1
 
 
-def _exif_entry(exif: bytes) -> int | None:
+def exif_orientation(exif: bytes) -> int | None:
     """Pillow stops at the first malformed tag, and so loses an orientation that comes after it."""
     exif = exif.removeprefix(b"Exif\0\0")
     order = "<" if exif.startswith(b"II") else ">"

@@ -7,18 +7,11 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from unshift.errors import UnshiftError
+from unshift.data import ranges
+from unshift.data.ranges import FAR_UNDER, FULL_RANGE, OVERSHOOT, Peaks
 
 Bytes = NDArray[np.uint8]
 Pixels = NDArray[np.uint8 | np.float32]  # (height, width, 1 or 3) in 0..255; floats keep a deep file's precision
-
-_FULL_RANGE = 2**16 - 1
-_FAR_UNDER = 2**14 - 1  # the deepest sensors that are commonly stored in 16 bits without scaling
-_OVERSHOOT = 1.05  # resampling leaves floats a little outside their range
-
-
-class UnknownRangeError(UnshiftError):
-    """White is not known. That holds for a whole folder, so it ends the run where other errors skip one file."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +25,7 @@ class DeepImage:
     declared_max: float | None = None
     likely_max: float | None = None  # what the file declares, unless its folder shows that values were scaled up
     name: str = "the image"
-    folder_peak: Callable[[bool], float] = lambda is_float: 0  # the peak of the files like this one around it
+    folder_peaks: Callable[[bool], Peaks] = lambda is_float: {}  # of the files like this one around it
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -52,7 +45,7 @@ class DeepImage:
             return
         if not np.isfinite(self.values).all():
             raise ValueError("some of its pixels are NaN or infinite")
-        if np.quantile(self.values, 0.01) < -(_OVERSHOOT - 1) * self.peak:
+        if np.quantile(self.values, 0.01) < -(OVERSHOOT - 1) * self.peak:
             raise ValueError("its pixels are negative, so they have no known range; save it with black at 0")
 
     def scaled(self, pixel_max: float | None = None) -> Pixels:
@@ -64,8 +57,8 @@ class DeepImage:
         if self.white_is_zero:
             levels = 255 - levels
         if self.alpha is not None:
-            opaque = 1 if self.is_float and self.alpha.max() <= 1 else white
-            opacity = self.alpha.astype(np.float32) / np.float32(opaque if self.alpha.max() <= opaque else _FULL_RANGE)
+            opaque = 1 if self.alpha.dtype.kind == "f" and self.alpha.max() <= 1 else white
+            opacity = self.alpha.astype(np.float32) / np.float32(opaque if self.alpha.max() <= opaque else FULL_RANGE)
             levels = np.clip((levels if self.premultiplied else levels * opacity) + 255 * (1 - opacity), 0, 255)
         # A deep copy of an 8-bit picture takes the 8-bit path, whose resizing rounds, and so gives the very same input.
         rounded, step = np.rint(levels), 1e-3 if self.is_float else min(255 / white, 0.25)
@@ -78,29 +71,25 @@ class DeepImage:
         return 255 * shift if is_shifted else white
 
     def _white(self, pixel_max: float | None) -> float:
-        if not self.is_float and pixel_max is None and _FAR_UNDER < self.peak <= _FULL_RANGE:
-            return _FULL_RANGE
+        may_be_full = not self.is_float and pixel_max is None
+        if may_be_full and FAR_UNDER < self.peak <= FULL_RANGE:
+            return FULL_RANGE
         if not self.values.any():
-            return _FULL_RANGE  # any range gives the same picture
-        peak = max(self.peak, self.folder_peak(self.is_float))
+            return FULL_RANGE  # any range gives the same picture
+        around = self.folder_peaks(self.is_float)
+        peak = max(self.peak, ranges.typical_peak(around))
         if self.likely_max is not None:
-            return self.likely_max if peak <= self.likely_max else _FULL_RANGE
-        if self.is_float and peak <= _OVERSHOOT:
+            return self.likely_max if peak <= self.likely_max else FULL_RANGE
+        if self.is_float and peak <= OVERSHOOT:
             return min(pixel_max or 1, 1)
-        if pixel_max is not None and peak <= pixel_max * _OVERSHOOT:
-            return pixel_max
-        if not self.is_float and pixel_max is None and _FAR_UNDER < peak <= _FULL_RANGE:
-            return _FULL_RANGE
-        raise UnknownRangeError(self._advice(peak, pixel_max))
-
-    def _advice(self, peak: float, pixel_max: float | None) -> str:
-        bits = next((bits for bits in (8, 10, 12, 14, 16) if peak < 2**bits), 32)
-        cause = "declare no range" if pixel_max is None else f"are past the pixel maximum of {pixel_max:g}"
-        dark = f", or {_FULL_RANGE} if the images are that dark" if bits < 16 and not self.is_float else ""
-        return (
-            f"The values of {self.name} and the files like it reach about {peak:,.0f} and {cause}; give the value of "
-            f"white with --pixel-max (pixel_max= in Python): {2**bits - 1} for {bits}-bit data{dark}."
-        )
+        given = pixel_max if pixel_max is not None and peak <= pixel_max * OVERSHOOT else None
+        if self.is_float or given is None:
+            ranges.require_one_range({**around, self.name: self.peak}, self.is_float, pixel_max)
+        if given is not None:
+            return given
+        if may_be_full and FAR_UNDER < peak <= FULL_RANGE:
+            return FULL_RANGE
+        raise ranges.unknown_range(self.name, peak, self.is_float, pixel_max)
 
 
 Decoded = Pixels | DeepImage  # a DeepImage where the file does not say what white is

@@ -11,7 +11,7 @@ from PIL import Image
 
 from unshift.data.folder import label, list_images, open_folder, shown_name
 from unshift.data.image_files import image_set
-from unshift.data.images import ImageSource, has_image_suffix, path_of
+from unshift.data.images import ImageSource, has_image_suffix, is_image_file, path_of
 from unshift.data.imageset import ImageSet
 from unshift.data.label_sources import Labels, labelled_by, read_labels
 from unshift.data.label_table import LabelTable
@@ -53,7 +53,7 @@ def open_images(
         opened = _open_data_set(images, labels, split, download)
     elif not isinstance(images, str | os.PathLike):
         opened = label(_open_list([images] if isinstance(images, Image.Image) else _listed(images)), labels, multilabel)
-    elif Path(images).is_file() and Path(images).suffix.lower() in _LIST_SUFFIXES:
+    elif Path(images).is_file() and Path(images).suffix.lower() in _LIST_SUFFIXES and not is_image_file(images):
         opened = label(_open_list_file(Path(images)), labels, multilabel)
     else:
         opened = open_folder(images, labels=labels, multilabel=multilabel)

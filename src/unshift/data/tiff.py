@@ -9,19 +9,24 @@ from tifffile import EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffPage
 
 from unshift.data.image_limits import check_single, check_size
 from unshift.data.orientation import upright
-from unshift.data.pixels import DeepImage
+from unshift.data.pixels import Decoded, DeepImage
 
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 _MOST_PAGES_COMPARED = 32  # no pyramid has more levels
+_OPAQUE = {2**bits - 1 for bits in (1, *range(8, 33))}
 
 
-def read_tiff(file: IO[bytes]) -> DeepImage | int:
+def read_tiff(file: IO[bytes]) -> Decoded | int:
     """The file's one picture; or its page number, if it is bilevel or in a colour model that Pillow converts."""
     with TiffFile(file, name="the file") as tiff:
         page = _only_page(tiff)
         check_size(page.imagewidth, page.imagelength)
-        if page.photometric > PHOTOMETRIC.RGB or page.bitspersample == 1:
+        has_palette = page.photometric == PHOTOMETRIC.PALETTE and page.samplesperpixel == 1
+        if (page.photometric > PHOTOMETRIC.RGB and not has_palette) or page.bitspersample == 1:
+            if page.bitspersample > 8 and page.photometric != PHOTOMETRIC.SEPARATED:
+                model = PHOTOMETRIC(page.photometric).name
+                raise ValueError(f"it has {page.bitspersample}-bit {model} samples; save it as grey or RGB")
             return page.index
         alpha = next(iter(page.extrasamples), None)
         has_alpha = alpha in (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
@@ -33,10 +38,13 @@ def read_tiff(file: IO[bytes]) -> DeepImage | int:
         planes, _, height, width, _ = page.shaped
         stored = page.asarray(maxworkers=1).reshape(planes, height, width, -1)
         samples = upright(np.concatenate(stored, axis=2), page.tags.valueof("Orientation", 1))
+        if has_palette:
+            return _palette(page)[samples[..., 0]]
+        premultiplied = alpha == EXTRASAMPLE.ASSOCALPHA
         return DeepImage(
             samples[..., :colours],
-            samples[..., colours:] if has_alpha else None,
-            premultiplied=alpha == EXTRASAMPLE.ASSOCALPHA,
+            _opacity(samples, premultiplied, page.is_geotiff) if has_alpha else None,
+            premultiplied=premultiplied,
             white_is_zero=page.tags.valueof("PhotometricInterpretation") == PHOTOMETRIC.MINISWHITE,
             declared_max=_declared_max(page, samples[..., :colours]),
         )
@@ -61,12 +69,34 @@ def _only_page(tiff: TiffFile) -> TiffPage:
     return main
 
 
+def _palette(page: TiffPage) -> NDArray:
+    """An 8-bit colour for each index. The standard has 16 bits there, and some writers use the lower 8."""
+    if (colours := page.colormap) is None:
+        raise ValueError("its palette is missing")
+    return (colours.T >> (8 if colours.max() > 255 else 0)).astype(np.uint8)
+
+
+def _opacity(samples: NDArray, premultiplied: bool, is_map: bool) -> NDArray | None:
+    """The last band, if it is transparency. GDAL tags any fourth band as alpha, near infrared above all."""
+    band, top = samples[..., -1:], float(samples[..., -1].max())
+    shown = band[band > 0]
+    if is_map:
+        return (band > 0).astype(np.float32) if shown.size and (shown == top).all() else None
+    if top in _OPAQUE and np.median(shown) == top:
+        return band.astype(np.float32) / np.float32(top)
+    if not samples.any() or (premultiplied and (samples <= band).all()):
+        return band
+    raise ValueError(
+        f"its {'fourth' if samples.shape[2] == 4 else 'second'} band is tagged as alpha but is seldom opaque, "
+        "so it may be another measurement, such as infrared; save it without that band"
+    )
+
+
 def _declared_max(page: TiffPage, values: NDArray) -> float | None:
+    """MaxSampleValue and SMaxSampleValue take no part: by TIFF 6.0 they are statistics, and no range."""
     if values.dtype.kind == "u" and page.bitspersample not in (16, 32, 64):
         return 2**page.bitspersample - 1
-    claims = [float(np.max(page.tags.valueof(tag, 0))) for tag in ("MaxSampleValue", "SMaxSampleValue")]
-    if bits := re.search(r'SignificantBits="(\d\d?)"', page.description):  # OME-TIFF
-        claims += [2 ** int(bits[1]) - 1] if int(bits[1]) < page.bitspersample else []
-    # Some writers put the picture's own maximum in these tags, which says nothing about the range.
-    whole_bits, largest = {2**bits - 1 for bits in range(8, 33)}, values.max()
-    return next((claim for claim in claims if claim > largest or (claim == largest and claim in whole_bits)), None)
+    bits = re.search(r'SignificantBits="(\d\d?)"', page.description)  # OME-TIFF
+    if bits and int(bits[1]) < page.bitspersample and values.max() < 2 ** int(bits[1]):
+        return 2 ** int(bits[1]) - 1
+    return None

@@ -22,9 +22,9 @@ from unshift.data.images import read_image
 from unshift.data.imageset import NO_CONTENT, ImageSet
 from unshift.data.label_sources import Labels
 from unshift.data.loading import OnSkip, map_ahead, require_readable
-from unshift.data.pixels import Bytes, UnknownRangeError, to_bytes
+from unshift.data.pixels import Bytes, to_bytes
 from unshift.data.preprocessing import Preprocessing
-from unshift.errors import UnshiftError
+from unshift.errors import FolderError, UnshiftError
 from unshift.files import PathLike, atomic_output, is_stdout
 from unshift.progress import progress_bar
 
@@ -234,7 +234,7 @@ def _prepared(images: ImageSet, size: int | None, pixel_max: float | None) -> Im
 def _read(images: ImageSet, index: int) -> Bytes | UnshiftError:
     try:
         return to_bytes(images.read(index))
-    except UnknownRangeError:
+    except FolderError:
         raise
     except UnshiftError as error:
         return error
