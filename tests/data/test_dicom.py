@@ -22,6 +22,7 @@ SCANS = {
     "8 bits": (GREY, {"bits": 8}),
     "12 bits": (DEEP, {}),
     "16 bits": (deepened(GREY, 65535), {"bits": 16}),
+    "a sliver of the range, without a window": (np.uint16(GREY) + 20, {"bits": 16}),
     "an empty window": (DEEP, {"WindowCenter": None, "WindowWidth": None}),
     "white is zero": (4095 - DEEP, {"photometric": "MONOCHROME1", "PresentationLUTShape": "INVERSE"}),
     "a window": (np.uint16(HOUNSFIELD + 1024), RESCALE | WINDOW),
@@ -73,8 +74,6 @@ def test_files_are_found_under_the_names_that_scanners_give(tmp_path):
 def test_refusals_name_the_cause(tmp_path, monkeypatch):
     with pytest.raises(UnshiftError, match="stack of 2 frames"):
         read_image(save_dicom(tmp_path / "a.dcm", np.stack([DEEP, DEEP])))
-    with pytest.raises(UnshiftError, match="--pixel-max"):
-        read_image(save_dicom(tmp_path / "a.dcm", DEEP, bits=16))
     report = pydicom.dcmread(tmp_path / "a.dcm")
     del report.PixelData
     report.save_as(tmp_path / "report.dcm")

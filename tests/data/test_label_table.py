@@ -1,6 +1,10 @@
 import contextlib
+import csv
+import io
+import os
 import tempfile
 from pathlib import Path
+from urllib.parse import quote
 
 import pytest
 from hypothesis import given, settings
@@ -10,12 +14,34 @@ from tests.data.pictures import save_pictures
 from unshift import UnshiftError
 from unshift.data import text
 from unshift.data.folder import open_folder
+from unshift.data.labels import match_labels
 from unshift.data.sources import LabelTable, open_images, read_labels
+from unshift.drift.to_label import write_table
 
 FILES = ["a/1.png", "a/café.png", "b/3.png"]
 CLEAN = "file,label\na/1.png,cat\na/café.png,sea lion\nb/3.png,cat\n"
 
+
+def from_label_studio(*paths):
+    rows = zip(paths, ["cat", "sea lion", "cat"], strict=True)
+    return '"annotation_id","annotator","kind","created_at","id","image","lead_time","updated_at"\n' + "".join(
+        f'{at},"1","{name}","2025-03-01T10:00:0{at}Z",{at},"{path}",2.{at},"2025"\n'
+        for at, (path, name) in enumerate(rows, 1)
+    )
+
+
 SAVED = {
+    "Label Studio's uploads": from_label_studio(
+        *(f"/data/upload/3/a1b2c3d4-{name}" for name in ("1.png", "caf%C3%A9.png", "3.png"))
+    ),
+    "Label Studio on Windows": from_label_studio(
+        *("/data/local-files/?d=" + quote(f"photos/{file}".replace("/", "\\")) for file in FILES)
+    ),
+    "Label Studio on a cloud": from_label_studio(*(f"https://store.example/b/{quote(file)}?sig=1" for file in FILES)),
+    "typed beside the row in Excel": "\ufefffile,label;\na/1.png,;cat\na/café.png,;sea lion\nb/3.png,cat;\n",
+    "typed beside the row, unpadded": "file,label\na/1.png,;cat\na/café.png,;sea lion\nb/3.png,cat\n",
+    "typed beside the row, as text": '"file,label"\t\n"a/1.png,"\tcat\n"a/café.png,"\tsea lion\n"b/3.png,cat"\t\n',
+    "copied from Markdown": f"```csv\n{CLEAN}```\n",
     "clean": CLEAN,
     "semicolons": CLEAN.replace(",", ";"),
     "tabs": CLEAN.replace(",", "\t"),
@@ -81,6 +107,8 @@ def test_a_table_as_people_save_it_gives_the_clean_result(form, photos, tmp_path
         ("", "needs a column that names the images"),
         ("x,y,z\na/1.png,cat,dog\n", "any of 'y', 'z'.*--label-column"),
         ("file,label\n", "no rows"),
+        ("file,label;\na/1.png,cat;dog\n", "Line 2 .*'dog'"),
+        ("file,label\na/1.png,a\nb/3.png,A\n", "'a' and 'A' .*one class or two"),
         ("file,label,Label\na/1.png,cat,dog\n", "two columns"),
         (CLEAN + "gone.png,cat\n", "Line 5 .*'gone.png'"),
         (CLEAN + "a/1.png,dog\n", "Line 5 .*'dog'.*'cat'"),
@@ -174,6 +202,45 @@ def test_a_few_labels_are_read_without_a_warning(photos, tmp_path):
     (tmp_path / "t.csv").write_text("file,label\nb/3.png,dog\na/1.png,\n")
     for labels in (tmp_path / "t.csv", {"b/3.png": "dog", "a/1.png": None}, {photos / "b/3.png": "dog"}):
         assert read_labels(open_images(photos), labels) == {2: "dog"}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("classes", [["-", "NA", "None", "nan"], ["a", "A", "?", "x y"]])
+@pytest.mark.parametrize("multilabel", [False, True])
+def test_the_models_own_names_win(classes, multilabel, numbered, tmp_path):
+    mapping = {f"{number}.png": name for number, name in enumerate(classes)}
+    (tmp_path / "t.csv").write_text("file,label\n" + "".join(f"{file},{name}\n" for file, name in mapping.items()))
+    for labels in (tmp_path / "t.csv", mapping, classes):
+        matched = match_labels(open_images(numbered, labels=labels, classes=classes, multilabel=multilabel), classes, 4)
+        assert (matched.labels.argmax(1) if multilabel else matched.labels).tolist() == [0, 1, 2, 3]
+    assert read_labels(open_images(numbered), ["N/A", float("nan"), None, classes[1]], classes) == {3: classes[1]}
+
+
+def test_an_uploads_name_is_found_as_the_server_changed_it_unless_two_files_have_it(tmp_path):
+    content = from_label_studio(*(f"/data/upload/1/0badcafe-{name}.png" for name in ("IMG_1_2", "x", "y")))
+    content = content.replace('"sea lion"', '"{""choices"": [""cat"", ""sea lion""]}"')
+    (table := tmp_path / "t.csv").write_text(content)
+    images = open_images(save_pictures(tmp_path, ["IMG 1 (2).png", "x.png", "y.png"]), labels=table, multilabel=True)
+    assert (images.classes, images.labels.tolist()) == (["cat", "sea lion"], [[1, 0], [1, 1], [1, 0]])
+    with pytest.raises(UnshiftError, match=r"could be old/y\.png or y\.png"):
+        open_images(save_pictures(tmp_path, ["old/y.png"]), labels=table, multilabel=True)
+
+
+ODD_FILES = ["-a.png", "-A.png", " b.png", "b.png", "c,d.png", "e;f.png", "g\rh.png", os.fsdecode(b"\xff.png"), "5%20.png"]
+ODD_LABELS = ["-1", "+1", "=", "-", "Pepper,_bell", "1", "@", "'s", "NA"]
+
+
+@pytest.mark.parametrize("separator", ",;")
+@pytest.mark.parametrize("given", [False, True], ids=["typed in", "given before"])
+def test_the_table_of_images_to_label_is_read_back(given, separator, tmp_path):
+    images, wanted = open_images(save_pictures(tmp_path, ODD_FILES)), dict(zip(ODD_FILES, ODD_LABELS, strict=True))
+    write_table(table := tmp_path / "t.csv", wanted if given else dict.fromkeys(wanted, ""))
+    sheet = list(csv.reader(io.StringIO(table.read_text("utf-8-sig")), delimiter=separator))
+    for row, label in zip(sheet[1:], ODD_LABELS, strict=True) if not given else ():
+        row[1 if separator == "," else len(row) :] = [label]
+    with table.open("w", encoding="utf-8-sig", newline="") as stream:
+        csv.writer(stream, delimiter=separator).writerows(row + [""] * (3 - len(row)) for row in sheet)
+    assert {images.files[at]: name for at, name in read_labels(images, table, ODD_LABELS).items()} == wanted
 
 
 def test_unicode_among_paths_that_look_like_noise_is_not_taken_for_a_code_page(tmp_path):

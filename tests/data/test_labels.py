@@ -21,6 +21,8 @@ def folder(*names):
     [
         (["10", "2", "007", "3.0", "4.000e+00"], None, 11, [10, 2, 7, 3, 4]),
         (["1", "0"], ["cat", "dog"], 2, [1, 0]),
+        (["A", "a", "B"], ["a", "b", "A"], 3, [2, 0, 1]),
+        (["-1.0", "1"], ["+1", "-1"], 2, [1, 0]),
         (["10", "2"], ["2", "5", "10"], 3, [2, 0]),
         (["Sea_Lion", "cat", "CAT"], ["dog", "sea lion", "cat"], 3, [1, 2, 2]),
         (["n15075141", "n01443537"], TIMM_NAMES, 1000, [999, 1]),
@@ -37,6 +39,7 @@ def test_labels_follow_the_models_classes(names, model_labels, outputs, expected
     ("names", "model_labels", "outputs", "cause"),
     [
         (["cat", "doog"], ["cat", "dog"], 2, "'doog'.*nearest is 'dog'"),
+        (["aA"], ["aa", "AA"], 2, "spell it exactly"),
         (["0", "1"], ["1", "2", "3"], 3, "'0'.*not one of"),
         (["1", "2"], None, 2, "'2'.*0 to 1"),
         (["cat", "dog"], None, 3, "by index"),
@@ -52,6 +55,7 @@ def test_a_class_that_cannot_be_placed_is_named(names, model_labels, outputs, ca
 def test_alphabetical_order_is_never_assumed_in_silence():
     with pytest.warns(UserWarning, match="alphabetical"):
         assert match_labels(folder("dog", "cat"), None, 2).labels.tolist() == [1, 0]
+        assert match_labels(folder("a", "A"), None, 2).assumed_classes == ["A", "a"]
 
 
 @pytest.mark.filterwarnings("error")
@@ -81,6 +85,7 @@ NUMBERS = [str(number) for number in range(12)]
     [
         (sorted(NUMBERS), 1, 1.0),
         (sorted(NUMBERS), 20, 0.5),
+        (["dog", "cat"], 1, 1.0),
         (["dog", "cat"], 4, 1.0),
         (["rock", "paper", "scissors"], 20, 0.7),
         ([*"abcdefghji"], 10, 0.95),

@@ -111,12 +111,13 @@ def adapt(
 
     target = open_images(target, split="train").unlabelled()
     require_enough("target", len(target.spread(limit)))
-    labels = {} if target_labels is None else read_labels(target, target_labels)
+    names = model.classes if isinstance(model, Model) else None
+    labels = {} if target_labels is None else read_labels(target, target_labels, names)
     if source is not None:
-        source = open_images(source, labels=source_labels, split="train", limit=limit)
+        source = open_images(source, labels=source_labels, classes=names, split="train", limit=limit)
         require_enough("source", len(source))
     if test is not None:
-        test = require_labels(open_images(test, labels=test_labels))
+        test = require_labels(open_images(test, labels=test_labels, classes=names))
     place = _device(device, model)
     wants_teacher = method in ("auto", "teacher")
     chosen_teacher = load_teacher(teacher, place) if wants_teacher and teacher != "auto" else None

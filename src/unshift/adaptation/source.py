@@ -68,7 +68,7 @@ class NewLeNet:
 
 def needs_new_head(model: Model, source: ImageSet) -> bool:
     """Only a stock ImageNet model gives up its classes unasked. For any other, classes that it lacks are refused."""
-    source = _without_missing_labels(source)
+    source = _without_missing_labels(source, model)
     try:
         with warnings.catch_warnings(action="ignore"):  # `matched_source` gives them
             match_labels(source, model.classes, count_outputs(model))
@@ -85,7 +85,7 @@ def needs_new_head(model: Model, source: ImageSet) -> bool:
 def matched_source(model: Model, source: ImageSet) -> ImageSet:
     """The source with the model's outputs as labels, or without labels if they are not the model's classes."""
     try:
-        return match_labels(_without_missing_labels(source), model.classes, count_outputs(model))
+        return match_labels(_without_missing_labels(source, model), model.classes, count_outputs(model))
     except UnshiftError:
         return source.unlabelled()
 
@@ -107,7 +107,7 @@ def confirm_labels(source: Domain, answers: Tensor, classes: int) -> bool:
 def with_new_head(model: Model, images: ImageSet, *, on_skip: OnSkip | None = None, progress: bool = False) -> Model:
     """The model with a head for the images' classes, fitted to its frozen features."""
     require_one_class_an_image(model)
-    images = _without_missing_labels(require_labels(images))
+    images = _without_missing_labels(require_labels(images), model)
     assert images.labels is not None
     assert images.classes is not None
     present, labels = np.unique(images.labels, return_inverse=True)
@@ -133,12 +133,13 @@ def with_new_head(model: Model, images: ImageSet, *, on_skip: OnSkip | None = No
     return headed.replace(classes=[images.classes[label] for label in present])
 
 
-def _without_missing_labels(images: ImageSet) -> ImageSet:
-    """A folder called NA holds images whose class is not known."""
-    if images.labels is None or not images.classes or not any(map(is_missing, images.classes)):
+def _without_missing_labels(images: ImageSet, model: Model) -> ImageSet:
+    """A folder called NA holds images whose class is not known, unless the model has that class."""
+    missing = {name for name in images.classes or () if is_missing(name, model.classes)}
+    if images.labels is None or not images.classes or not missing:
         return images
     names = {row: images.classes[label] for row, label in enumerate(images.labels)}
-    kept = {row: name for row, name in names.items() if not is_missing(name)}
+    kept = {row: name for row, name in names.items() if name not in missing}
     return with_labels(images.subset(list(kept)), list(kept.values())) if kept else images.unlabelled()
 
 

@@ -42,7 +42,18 @@ def better_order(labels: Ints, predicted: Ints, names: Sequence[str]) -> Order |
     scores = _judged(labels, held_out, answers)
     if scores and (named is None or _hits(held_out, answers).sum() > _hits(by_name[labels], answers).sum()):
         return Order(_assignment(labels, answers, len(names)), *scores)
-    return named
+    return named or _plainly_another(labels, answers, names)
+
+
+def _plainly_another(labels: Ints, answers: Ints, names: Sequence[str]) -> Order | None:
+    """Too few images cannot prove an order, but the alphabet is a mere guess, and stands only if they allow it."""
+    if answers.ndim > 1 or not len(labels) or any(name.isdecimal() for name in names):
+        return None
+    outputs = _assignment(labels, answers, len(names))
+    moved = labels != outputs[labels]
+    if len(np.unique(labels[moved])) < 2 or (outputs[labels] != answers).any():
+        return None
+    return Order(outputs, 0.0, 1.0)
 
 
 def _hits(labels: Ints, answers: Ints) -> NDArray[np.bool]:

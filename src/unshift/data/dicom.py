@@ -25,7 +25,7 @@ def is_dicom(start: bytes) -> bool:
 
 def read_dicom(file: IO[bytes]) -> DeepImage:
     dataset = import_extra("pydicom", "dicom").dcmread(file, force=True)
-    if not any(name in dataset for name in ("PixelData", "FloatPixelData", "DoubleFloatPixelData")):
+    if "Rows" not in dataset or not any(f"{kind}PixelData" in dataset for kind in ("", "Float", "DoubleFloat")):
         raise ValueError("it is a DICOM file without a picture")
     check_size(dataset.Columns, dataset.Rows)
     check_single(int(dataset.get("NumberOfFrames") or 1), "frames")
@@ -68,8 +68,8 @@ def _stored_values(dataset: Dataset) -> NDArray:
     return values
 
 
-def _grey_levels(stored: NDArray, dataset: Dataset) -> tuple[NDArray, float | None]:
-    """The values to show, and white in them if the file says."""
+def _grey_levels(stored: NDArray, dataset: Dataset) -> tuple[NDArray, float]:
+    """The values to show, and white in them."""
     from pydicom import Dataset, pixels
 
     modality = _for_the_frame(dataset, "PixelValueTransformationSequence")
@@ -91,7 +91,10 @@ def _grey_levels(stored: NDArray, dataset: Dataset) -> tuple[NDArray, float | No
         screen.VOILUTFunction = view.get("VOILUTFunction") or "LINEAR"
         return pixels.apply_windowing(values, screen), 255
     if values.dtype.kind == "u" and not is_mapped:
-        return values, 2**dataset.BitsStored - 1 if dataset.BitsStored < 16 else None
+        white = 2**dataset.BitsStored - 1
+        if white <= 255 or 4 * int(values.max()) > white:
+            return values, white
+    # Without a window, counts and Hounsfield units would show as black or flat grey, so viewers stretch them.
     levels = values.astype(np.float64) - values.min()
     return levels, levels.max() or 1
 

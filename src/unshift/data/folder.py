@@ -31,7 +31,12 @@ _SPLIT = re.compile(
 
 
 def open_folder(
-    root: PathLike, *, labels: Labels | None = None, multilabel: bool = False, keep_grey: bool = False
+    root: PathLike,
+    *,
+    labels: Labels | None = None,
+    multilabel: bool = False,
+    classes: Sequence[str] | None = None,
+    keep_grey: bool = False,
 ) -> ImageSet:
     """Every image under `root`, sorted by path, or the one image that `root` is. Nothing is decoded yet."""
     root = Path(root)
@@ -41,7 +46,7 @@ def open_folder(
         folder, files = root, list_images(root)
     else:
         raise UnshiftError(f"{root} is not a folder or an image." if root.exists() else f"There is no folder {root}.")
-    return label(image_set(shown_name(root), folder, files, keep_grey=keep_grey), labels, multilabel)
+    return label(image_set(shown_name(root), folder, files, keep_grey=keep_grey), labels, multilabel, classes)
 
 
 def list_images(folder: Path) -> list[str]:
@@ -60,10 +65,10 @@ def shown_name(path: Path) -> str:
     return Path(os.path.abspath(path)).name or "the folder"
 
 
-def label(images: ImageSet, labels: Labels | None, multilabel: bool) -> ImageSet:
+def label(images: ImageSet, labels: Labels | None, multilabel: bool, classes: Sequence[str] | None = None) -> ImageSet:
     """The images with the given labels, or else with those of their class folders if each lies in one."""
     if labels is not None:
-        return labelled_by(images, labels, multilabel)
+        return labelled_by(images, labels, multilabel, classes)
     files = images.files or []
     wrapper = _wrapper(files)
     if _not_class_folders(files, wrapper, images.name):

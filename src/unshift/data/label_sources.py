@@ -1,5 +1,6 @@
 """Labels from a table, a mapping or a list, joined to the images that they name."""
 
+import math
 import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,21 +10,24 @@ from typing import Any
 from unshift.data.file_finder import FileFinder
 from unshift.data.imageset import ImageSet
 from unshift.data.label_table import Entry, LabelTable, is_missing, read_entries
-from unshift.data.labels import class_key, with_label_sets, with_labels
+from unshift.data.labels import one_spelling, with_label_sets, with_labels
 from unshift.errors import UnshiftError
 from unshift.files import PathLike
 
 Labels = PathLike | LabelTable | Mapping[Any, Any] | Sequence[Any]
 
 
-def read_labels(images: ImageSet, labels: Labels) -> dict[int, str]:
-    """The class name of each image that `labels` labels, by its index, in the images' order."""
-    return {index: names[0] for index, names in _joined(images, labels, multilabel=False)[0].items()}
+def read_labels(images: ImageSet, labels: Labels, classes: Sequence[str] | None = None) -> dict[int, str]:
+    """The class name of each image that `labels` labels, by its index, in the images' order.
+
+    Pass the model's `classes`: its own names are never taken for a missing value, nor for one another.
+    """
+    return {index: names[0] for index, names in _joined(images, labels, False, classes)[0].items()}
 
 
-def labelled_by(images: ImageSet, labels: Labels, multilabel: bool) -> ImageSet:
+def labelled_by(images: ImageSet, labels: Labels, multilabel: bool, classes: Sequence[str] | None = None) -> ImageSet:
     """Those of the images that `labels` labels."""
-    found, columns = _joined(images, labels, multilabel)
+    found, columns = _joined(images, labels, multilabel, classes)
     if len(found) < len(images):
         example = next(file for index, file in enumerate(_files(images)) if index not in found)
         warnings.warn(
@@ -37,23 +41,28 @@ def labelled_by(images: ImageSet, labels: Labels, multilabel: bool) -> ImageSet:
     return with_labels(images, [names[0] for names in found.values()])
 
 
-def _joined(images: ImageSet, labels: Labels, multilabel: bool) -> tuple[dict[int, list[str]], list[str]]:
+def _joined(
+    images: ImageSet, labels: Labels, multilabel: bool, classes: Sequence[str] | None
+) -> tuple[dict[int, list[str]], list[str]]:
     files = _files(images)
     columns: list[str] = []
     matches: Iterable[tuple[int, ...]]
     if isinstance(labels, str | os.PathLike | LabelTable):
         table = labels if isinstance(labels, LabelTable) else LabelTable(labels)
-        entries, columns = read_entries(table, finder := FileFinder(files), multilabel)
+        entries, columns = read_entries(table, finder := FileFinder(files), multilabel, classes)
         matches = finder.find_all(entry.file for entry in entries)
     elif hasattr(labels, "items"):  # a pandas Series too
-        entries = [Entry("The mapping of labels", str(file), _names(value)) for file, value in labels.items()]
+        entries = [Entry("The mapping of labels", str(file), _names(value, classes)) for file, value in labels.items()]
         matches = FileFinder(files).find_all(entry.file for entry in entries)
     elif len(labels) == len(files):
-        entries = [Entry("The list of labels", file, _names(value)) for file, value in zip(files, labels, strict=True)]
+        pairs = zip(files, labels, strict=True)
+        entries = [Entry("The list of labels", file, _names(value, classes)) for file, value in pairs]
         matches = ((index,) for index in range(len(files)))
     else:
         raise UnshiftError(f"There are {len(labels):,} labels for the {len(files):,} images of {images.name}.")
 
+    written = (name for entry in entries for name in entry.names or ())
+    spelling = one_spelling(written, columns or classes, _name(labels))
     found: dict[int, list[str]] = {}
     for (where, file, names), indices in zip(entries, matches, strict=True):
         if not indices:
@@ -61,8 +70,8 @@ def _joined(images: ImageSet, labels: Labels, multilabel: bool) -> tuple[dict[in
         if files[indices[0]] != files[indices[-1]]:
             raise UnshiftError(f"{where} names {file!r}, which could be {files[indices[0]]} or {files[indices[-1]]}.")
         for index in indices if names or (multilabel and names is not None) else ():
-            known = found[index] = list(dict.fromkeys([*found.get(index, ()), *(names or ())]))
-            if not multilabel and len(known) > 1 and len(set(map(class_key, known))) > 1:
+            known = found[index] = list(dict.fromkeys([*found.get(index, ()), *map(spelling.__getitem__, names or ())]))
+            if not multilabel and len(known) > 1:
                 raise UnshiftError(
                     f"{where} labels {files[index]} as {known[-1]!r}, but it is also {known[0]!r}; "
                     "if images have several labels, pass --task multilabel."
@@ -76,11 +85,13 @@ def _files(images: ImageSet) -> Sequence[str]:
     return images.files or [str(index) for index in range(len(images))]
 
 
-def _names(value: Any) -> list[str] | None:
+def _names(value: Any, classes: Sequence[str] | None) -> list[str] | None:
     value = value.tolist() if hasattr(value, "tolist") else value  # NumPy's and torch's numbers
     if isinstance(value, list | tuple | set | frozenset):
         return sorted(map(str, value))
-    return None if value is None or is_missing(str(value).strip()) else [str(value).strip()]
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return None
+    return None if is_missing(str(value).strip(), classes) else [str(value).strip()]
 
 
 def _name(labels: Labels) -> str:

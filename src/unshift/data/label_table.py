@@ -1,12 +1,15 @@
 """The labels in a table: one column of class names, or one column of 0 and 1 for each class."""
 
+import json
 import re
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from unshift.data.cells import cell_text
 from unshift.data.file_finder import FileFinder
 from unshift.data.labels import class_key
 from unshift.data.table import LABEL_HEADINGS, Table, cell, is_among, is_index, read_table
@@ -19,6 +22,7 @@ _NO_VALUE = re.compile(
 )
 _TICKS = {"1": True, "true": True, "yes": True, "x": True, "0": False, "false": False, "no": False, "": False}
 _NOTE_HEADINGS = ("note", "comment", "remark", "split", "set", "fold")
+_LABEL_STUDIOS_OWN = ("annotation_id", "annotator", "agreement", "created_at", "updated_at", "id", "lead_time")
 _MOST_COLUMNS_LISTED = 12
 
 
@@ -46,11 +50,14 @@ class Entry(NamedTuple):
     names: list[str] | None  # None where the label is missing
 
 
-def is_missing(label: str) -> bool:
-    return _NO_VALUE.fullmatch(label) is not None
+def is_missing(label: str, classes: Sequence[str] | None = None) -> bool:
+    """Whether the label is a program's word for no value, and not the name of one of a model's `classes`."""
+    return _NO_VALUE.fullmatch(label) is not None and not (label and label in (classes or ()))
 
 
-def read_entries(source: LabelTable, finder: FileFinder, multilabel: bool) -> tuple[list[Entry], list[str]]:
+def read_entries(
+    source: LabelTable, finder: FileFinder, multilabel: bool, classes: Sequence[str] | None
+) -> tuple[list[Entry], list[str]]:
     """The table's rows, and its classes if it has a column for each."""
     table = read_table(Path(source.path), finder, source.file_column)
     columns = _label_columns(table, source.label_column, multilabel)
@@ -59,20 +66,21 @@ def read_entries(source: LabelTable, finder: FileFinder, multilabel: bool) -> tu
     for line, cells in table.rows:
         if any(cells[width:]) and not runs_on and (table.header or source.label_column is None):
             raise UnshiftError(
-                f"Line {line} of {table.path} has too many cells; "
-                f"put quotes around a name that holds {table.separator!r}."
+                f"Line {line} of {table.path} has too many cells, such as {next(filter(None, cells[width:]))!r}; "
+                f"keep one label, and put quotes around a name that holds {table.separator!r}."
             )
-    classes = [cell(table.header, column) for column in columns] if len(columns) > 1 else []
-    if classes:
+    headings = [cell(table.header, column) for column in columns] if len(columns) > 1 else []
+    if headings:
         labels = [_ticked(table, line, cells, columns, multilabel) for line, cells in table.rows]
     elif multilabel:
         end = None if runs_on else columns[0] + 1
-        labels = _lists([",".join(filter(None, cells[columns[0] : end])) for _, cells in table.rows])
+        texts = [",".join(filter(None, cells[columns[0] : end])) for _, cells in table.rows]
+        labels = _lists(list(map(cell_text, texts)), classes)
     else:
-        labels = _single([cell(cells, columns[0]) for _, cells in table.rows])
+        labels = _single([cell_text(cell(cells, columns[0])) for _, cells in table.rows], classes)
     rows = zip(table.rows, labels, strict=True)
     entries = [Entry(f"Line {line} of {table.path}", cell(cells, table.file_column), at) for (line, cells), at in rows]
-    return entries, classes
+    return entries, headings
 
 
 def _label_columns(table: Table, wanted: str | None, multilabel: bool) -> list[int]:
@@ -85,6 +93,10 @@ def _label_columns(table: Table, wanted: str | None, multilabel: bool) -> list[i
         return columns
     width = len(table.header) or max(len(cells) for _, cells in table.rows)
     others = [column for column in range(width) if column != table.file_column]
+    if {"annotation_id", "annotator"} <= set(table.header):
+        others = [column for column in others if table.header[column] not in _LABEL_STUDIOS_OWN]
+        if not others:
+            raise UnshiftError(f"{table.path} has no column of labels; export it after labelling some images.")
     for heading in LABEL_HEADINGS:
         if found := [column for column in others if is_among(cell(table.header, column), [heading])]:
             if len(found) > 1:
@@ -127,21 +139,39 @@ def _ticked(table: Table, line: int, cells: list[str], columns: Sequence[int], m
     return names or None
 
 
-def _single(labels: Sequence[str]) -> list[list[str] | None]:
+def _single(labels: Sequence[str], classes: Sequence[str] | None) -> list[list[str] | None]:
+    counts = Counter(labels)
+    known = classes or (["-"] if "+" in counts else None)
+    missing = {label for label in counts if is_missing(label, known)}
     # Python writes a missing value as None, but where that is common it is a class, as among kinds of defect.
-    stray = "None" if labels.count("None") <= max(1, len(labels) // 20) else ""
-    return [None if label == stray or is_missing(label) else [label] for label in labels]
+    if counts["None"] <= max(1, len(labels) // 20) and "none" not in map(class_key, classes or ()):
+        missing.add("None")
+    names = {label: None if label in missing else _choices(label) or [label] for label in counts}
+    return [names[label] for label in labels]
 
 
-def _lists(labels: Sequence[str]) -> list[list[str] | None]:
+def _choices(label: str) -> list[str] | None:
+    """The names in Label Studio's cell for several choices."""
+    with suppress(ValueError, KeyError, TypeError):
+        return [str(name) for name in json.loads(label)["choices"]] if label.startswith("{") else None
+    return None
+
+
+def _lists(labels: Sequence[str], classes: Sequence[str] | None) -> list[list[str] | None]:
     """Each cell's class names. An empty cell is an image of no class."""
     distinct = set(labels)
     # Spaces part the names only if nothing else does and words recur, or `sea lion` would be two.
+    lists = distinct - set(classes or ())
     words = Counter(word for label in distinct for word in set(label.split()))
-    spaced = not any(re.search("[,;|]", label) for label in distinct) and max(words.values(), default=0) > 1
+    spaced = not any(re.search("[,;|]", label) for label in lists) and max(words.values(), default=0) > 1
 
-    def names(label: str) -> list[str]:
+    def names(label: str) -> list[str] | None:
+        if label in (classes or ()):
+            return [label]
+        if label and is_missing(label, classes):
+            return None
         parts = (part.strip("[]{}'\" ") for part in re.split(r"\s+" if spaced else "[,;|]", label))
-        return [part for part in parts if not is_missing(part)]
+        return _choices(label) or [part for part in parts if not is_missing(part, classes)]
 
-    return [None if label and is_missing(label) else names(label) for label in labels]
+    by_label = {label: names(label) for label in distinct}
+    return [by_label[label] for label in labels]

@@ -1,5 +1,6 @@
 """Class names, and matching them to a model's outputs."""
 
+import math
 import re
 import unicodedata
 import warnings
@@ -16,8 +17,9 @@ from unshift.data.class_order import better_order
 from unshift.data.imageset import ImageSet
 from unshift.errors import UnshiftError
 
-_NUMBER = re.compile(r"[0-9]{1,15}([.,][0-9]+)?(e\+0[0-9])?")
+_NUMBER = re.compile(r"[-+]?[0-9]{1,15}([.,][0-9]+)?(e\+0[0-9])?")
 _MOST_CLASSES_SHOWN = 40
+_SHORT_NAME = 2  # letters: `a` and `A`, or `Aa` and `AA`, are often two classes
 
 _Outputs = dict[str, list[int]]  # the outputs that each class key could mean
 
@@ -28,6 +30,22 @@ def class_key(name: str) -> str:
     if _NUMBER.fullmatch(key) and (number := float(key.replace(",", "."))).is_integer():
         return str(int(number))
     return "".join(filter(str.isprintable, key)).removesuffix(".")
+
+
+def one_spelling(names: Iterable[str], classes: Sequence[str] | None, source: str) -> dict[str, str]:
+    """For each name that people typed, the commonest spelling of its class. A model's `classes` stay apart."""
+    shared = Counter(map(class_key, set(classes or ())))
+    commonest: dict[str, str] = {}
+    spelling = {}
+    for name, _ in Counter(names).most_common():
+        key = class_key(name)
+        first = spelling[name] = name if shared[key] > 1 else commonest.setdefault(key, name)
+        if not classes and name != first and len(key) <= _SHORT_NAME and name.lower() == first.lower():
+            raise UnshiftError(
+                f"The labels {first!r} and {name!r} in {source} may be one class or two; "
+                "spell them alike, or give them names that differ in more than case."
+            )
+    return spelling
 
 
 def with_labels(images: ImageSet, names: Sequence[str]) -> ImageSet:
@@ -74,7 +92,9 @@ def match_labels(images: ImageSet, model_labels: Sequence[str] | None, n_outputs
     assumed = images.assumed_classes
     if model_labels is None and assumed is None:
         named = {
-            naming[key][0]: key if _is_number(key) else name for name in classes if (key := class_key(name)) in naming
+            _output_of(name, naming, images, None, n_outputs): key if _is_number(key) else name
+            for name in classes
+            if (key := class_key(name)) in naming
         }
         assumed = [named.get(output, str(output)) for output in range(n_outputs)]
     return replace(images, labels=labels, classes=model_labels, assumed_classes=None if model_labels else assumed)
@@ -108,12 +128,10 @@ def imagenet_classes() -> dict[str, str]:
 
 
 def _classes_of(names: Iterable[str]) -> tuple[list[str], dict[str, int]]:
-    """The classes in order, each as it is most often spelt, and the class of each spelling."""
-    keys = {name: class_key(name) for name, _ in Counter(names).most_common()}
-    spelling = {key: name for name, key in reversed(keys.items())}
-    ordered = sorted(spelling, key=lambda key: (0, int(key), "") if _is_number(key) else (1, 0, key))
-    index = {key: position for position, key in enumerate(ordered)}
-    return [spelling[key] for key in ordered], {name: index[key] for name, key in keys.items()}
+    """The classes in order, and the index of each."""
+    keys = {name: class_key(name) for name in set(names)}
+    ordered = sorted(keys, key=lambda name: (int(key) if _is_number(key := keys[name]) else math.inf, key, name))
+    return ordered, {name: position for position, name in enumerate(ordered)}
 
 
 def _namings(model_labels: Sequence[str] | None, n_outputs: int) -> list[_Outputs]:
@@ -129,9 +147,17 @@ def _namings(model_labels: Sequence[str] | None, n_outputs: int) -> list[_Output
     return namings
 
 
+def _has_no_order(images: ImageSet) -> bool:
+    """A data set's order of classes is part of its definition, as is that of a table's columns."""
+    return images.files is not None and (images.labels is None or images.labels.ndim == 1)
+
+
+def _same_text(first: str, second: str) -> bool:
+    return unicodedata.normalize("NFC", first.strip()) == unicodedata.normalize("NFC", second.strip())
+
+
 def _by_order(images: ImageSet, classes: Sequence[str]) -> _Outputs:
-    has_columns = images.labels is not None and images.labels.ndim == 2
-    if images.files is None or has_columns:  # a data set's order is part of its definition, as is a table's
+    if not _has_no_order(images):
         return _index([[name] for name in classes])
     ordered = sorted(classes)
     warnings.warn(
@@ -144,11 +170,17 @@ def _by_order(images: ImageSet, classes: Sequence[str]) -> _Outputs:
 
 def _output_of(name: str, naming: _Outputs, images: ImageSet, model_labels: Sequence[str] | None, count: int) -> int:
     outputs = naming.get(class_key(name), [])
+    if len(outputs) > 1:  # classes that differ only in their spelling
+        spelt = model_labels or (sorted(images.classes or ()) if _has_no_order(images) else images.classes) or ()
+        outputs = [at for at in outputs if at < len(spelt) and _same_text(spelt[at], name)] or outputs
     if len(outputs) == 1:
         return outputs[0]
     subject = f"The class {name!r} of {images.name}"
     if outputs:
-        raise UnshiftError(f"{subject} could be the model's outputs {outputs}; name the classes by output index.")
+        raise UnshiftError(
+            f"{subject} could be the model's outputs {outputs}; spell it exactly as the model does, "
+            "or name the classes by output index."
+        )
     if close := get_close_matches(class_key(name), naming, n=1, cutoff=0.75):
         raise UnshiftError(f"{subject} is not one of the model's {count} classes; the nearest is {close[0]!r}.")
     known = f"by index, 0 to {count - 1}, or give the model's with --classes"

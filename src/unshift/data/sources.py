@@ -31,6 +31,7 @@ def open_images(
     *,
     labels: Labels | None = None,
     multilabel: bool = False,
+    classes: Sequence[str] | None = None,
     split: str = "test",
     download: bool = False,
     limit: int | None = None,
@@ -43,23 +44,25 @@ def open_images(
         labels: A table, a mapping from file to class name(s), or a list with an entry for each image. Images without
             a label are left out. By default, class folders give the labels, if there are any.
         multilabel: Whether an image may have several classes. The labels are then (images, classes) of 0 and 1.
+        classes: The model's class names, which win in reading `labels`: `NA` may be one, and `a` and `A` two.
         split: The part of a named data set, "train" or "test".
         download: Whether to fetch a named data set that is absent.
         limit: Keep at most this many images, evenly spread.
     """
     if isinstance(images, ImageSet):
-        opened = images if labels is None else labelled_by(images.unlabelled(), labels, multilabel)
+        opened = images if labels is None else labelled_by(images.unlabelled(), labels, multilabel, classes)
     elif isinstance(images, str) and _names_data_set(images):
         opened = _open_data_set(images, labels, split, download)
     elif not isinstance(images, str | os.PathLike):
-        opened = label(_open_list([images] if isinstance(images, Image.Image) else _listed(images)), labels, multilabel)
+        listed = _open_list([images] if isinstance(images, Image.Image) else _listed(images))
+        opened = label(listed, labels, multilabel, classes)
     elif Path(images).is_file() and Path(images).suffix.lower() in _LIST_SUFFIXES and not is_image_file(images):
-        opened = label(_open_list_file(Path(images)), labels, multilabel)
+        opened = label(_open_list_file(Path(images)), labels, multilabel, classes)
     else:
-        opened = open_folder(images, labels=labels, multilabel=multilabel)
+        opened = open_folder(images, labels=labels, multilabel=multilabel, classes=classes)
     if multilabel and opened.labels is not None and opened.labels.ndim == 1:
-        classes = np.arange(len(opened.classes) if opened.classes else opened.labels.max() + 1)
-        opened = replace(opened, labels=(opened.labels[:, None] == classes).astype(np.int64))
+        indices = np.arange(len(opened.classes) if opened.classes else opened.labels.max() + 1)
+        opened = replace(opened, labels=(opened.labels[:, None] == indices).astype(np.int64))
     return opened.spread(limit)
 
 

@@ -21,6 +21,8 @@ _FILE_HEADINGS = ("file", "filename", "filepath", "path", "imagepath", "imagenam
 _INDEX_HEADING = re.compile(r"|index|unnamed\d+")  # as pandas and R write them
 _SEPARATORS = ",;\t| "
 _PATH_THEN_LABEL = re.compile(rf"(.*?(?:{'|'.join(map(re.escape, SUFFIXES))}))\s+(.*)", re.IGNORECASE)
+_FENCE = re.compile(r"^```\w*[ \t]*(?=[\r\n]|\Z)", re.MULTILINE)  # as when it is copied from Markdown
+_UNSPLIT_HEADER = re.compile(r'"?(\w+),(\w+)"?(?:([;\t]).*)?')
 _ROWS_PROBED = 500
 _MOST_COLUMNS_PROBED = 50
 
@@ -42,8 +44,9 @@ class Table:
 
 
 def read_table(path: Path, finder: FileFinder, file_column: str | None = None) -> Table:
-    text = read_text(path, "label file")
+    text = _FENCE.sub("", read_text(path, "label file"))
     try:
+        text = _rejoined(text, finder)
         separator = max(_SEPARATORS, key=lambda each: _fit(list(islice(_rows(text, each), _ROWS_PROBED)), finder))
         rows = list(_rows(text, separator))
     except csv.Error as error:
@@ -92,6 +95,29 @@ def _rows(text: str, separator: str) -> Iterator[Row]:
     for row in reader:
         if any(cells := [each.strip() for each in row]):
             yield reader.line_num, cells
+
+
+def _rejoined(text: str, finder: FileFinder) -> str:
+    """A table of `file,label` as it was meant, if a spreadsheet that splits at semicolons has filled it in.
+
+    There each row opens as one cell, and people type its label into the next: `a.png,;cat`.
+    """
+    header = _UNSPLIT_HEADER.fullmatch(next(io.StringIO(text, newline=None), "").strip("\n "))
+    if not (header and is_among(header[1], _FILE_HEADINGS) and is_among(header[2], LABEL_HEADINGS)):
+        return text
+    if not (header[3] or header[0].startswith('"') or re.search(r',"?;', text)):
+        return text
+    separator, rejoined = header[3] or ";", io.StringIO()
+    writer, rows = csv.writer(rejoined), csv.reader(io.StringIO(text, newline=None), delimiter=separator)
+    next(rows)
+    writer.writerow(header.group(1, 2))
+    for cells in rows:
+        row = separator.join(cells)  # a name may hold either separator
+        ends = [comma.start() for comma in re.finditer(",", row)] or [len(cells[0]) if cells else 0]
+        end = next((end for end in ends if next(finder.find_all([row[:end].strip('" ')]))), ends[0])
+        labels = (label.strip('" ') for label in row[end + 1 :].split(separator))
+        writer.writerow([row[:end].strip('" '), *dict.fromkeys(filter(None, labels))])
+    return rejoined.getvalue()
 
 
 def _words(row: str) -> list[str]:

@@ -69,7 +69,7 @@ def check(
     names: dict[int, str] = {}
     if labels is not None:
         require_one_label(plain.task)
-        names = read_labels(opened, labels)
+        names = read_labels(opened, labels, plain.classes)
     known = true_classes(plain, opened, names) if names else {}
     texts = None
     if plain.classes or descriptions:

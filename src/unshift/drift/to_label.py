@@ -38,6 +38,8 @@ def most_telling(vectors: Tensor, doubts: Tensor, labelled: Sequence[int], count
 def write_table(path: PathLike, labels: Mapping[str, str]) -> None:
     """A row for each file. Excel needs the byte order mark to read names as UTF-8."""
     form = Csv()
-    rows = (form.cells({"file": file, "label": label}) for file, label in labels.items())
+    # Readers drop the spaces around a cell.
+    files = (f"./{file}" if file[:1].isspace() else file for file in labels)
+    rows = (form.cells({"file": file, "label": label}) for file, label in zip(files, labels.values(), strict=True))
     with atomic_output(path, EMPTY_TABLE) as partial, partial.open("w", encoding="utf-8-sig", newline="") as stream:
         form.write(["file", "label"], rows, stream)

@@ -118,7 +118,7 @@ def evaluate(
         raise UnshiftError("Image files need a Model, which knows how to prepare them: unshift.load(module, size=...).")
     if mean is not None or std is not None:
         raise UnshiftError("Image files are prepared as the Model says; give the mean and std to unshift.load.")
-    source = _open(images, labels, model.task == "multilabel", download)
+    source = _open(images, labels, model, download)
     data = labelled_for(source, model.plain, suite=suite, seed=seed)
     folder = None if labels is None else open_images(cast("ImageSources", images))
 
@@ -131,7 +131,7 @@ def evaluate(
     return compare(model, data, calibration, protocol, execution, folder)
 
 
-def _open(images: Any, labels: Labels | None, multilabel: bool, download: bool) -> ImageSet | CorruptedSet:
+def _open(images: Any, labels: Labels | None, model: Model, download: bool) -> ImageSet | CorruptedSet:
     stored = images if isinstance(images, CorruptedSet) else None
     if isinstance(images, str | os.PathLike):
         name, folder = name_and_folder(os.fspath(images))
@@ -140,7 +140,8 @@ def _open(images: Any, labels: Labels | None, multilabel: bool, download: bool) 
         elif name in BENCHMARKS:
             stored = open_benchmark(name, folder, download=download, progress=True)
     if stored is None:
-        return open_images(images, labels=labels, multilabel=multilabel, download=download)
+        multilabel = model.task == "multilabel"
+        return open_images(images, labels=labels, multilabel=multilabel, classes=model.classes, download=download)
     if labels is not None:
         raise UnshiftError(f"The corrupted set {stored.name} has its own labels; leave out the label file.")
     return stored

@@ -1,15 +1,13 @@
 """The names of a model's classes, from wherever users keep them."""
 
-import json
 import os
-import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from unshift.data.class_lists import read_class_list
 from unshift.data.labels import imagenet_classes
-from unshift.data.text import read_text
-from unshift.errors import UnshiftError, first_line
+from unshift.errors import UnshiftError
 from unshift.files import PathLike
 
 Classes = PathLike | Iterable[str] | Mapping[str, int] | Mapping[int, str]
@@ -28,7 +26,7 @@ def read_classes(given: Classes) -> list[str]:
     elif os.path.isdir(given):
         names = _from_folder(Path(given))
     elif os.path.isfile(given):
-        names = _from_file(Path(given))
+        names = read_class_list(Path(given))
     elif given == "imagenet":
         names = list(imagenet_classes().values())
     elif isinstance(given, str) and "," in given:
@@ -68,18 +66,3 @@ def _from_folder(folder: Path) -> list[str]:
     if not names:
         raise UnshiftError(f"{folder} has no class folders to take the names from.")
     return names
-
-
-def _from_file(path: Path) -> list[str] | None:
-    text = read_text(path, "list of classes")
-    if path.suffix.lower() == ".json":
-        try:
-            content = json.loads(text)
-        except (ValueError, RecursionError) as error:
-            raise UnshiftError(f"The list of classes {path} is not JSON ({first_line(error)}).") from error
-        return names_in(content.get("id2label", content) if isinstance(content, dict) else content)
-    lines = [line.strip() for line in text.splitlines() if line.strip()]
-    if len(lines) == 1:
-        return [name.strip() for name in lines[0].split(",")]
-    numbered = {match[1]: match[2] for line in lines if (match := re.fullmatch(r"(\d+)[\s,;:]+(.+)", line))}
-    return (_from_mapping(numbered) or lines) if len(numbered) == len(lines) else lines

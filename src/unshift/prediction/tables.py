@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TextIO
 
+from unshift.data.cells import file_cell, text_cell
 from unshift.errors import UnshiftError, first_line, unknown_name
 from unshift.files import OutputKind, PathLike
 from unshift.prediction.rows import Row
@@ -15,21 +16,19 @@ PREDICTIONS = OutputKind(
     rb'\A(\xef\xbb\xbf)?(file,class_index,label,confidence,shift_score|\{"file": ".*", "class_index": .*"shift_score")',
 )
 
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\n")
-
 
 class Csv:
     """A spreadsheet takes no name in it for a formula, and every `file` is still a valid path."""
 
     def cells(self, row: Row) -> Row:
         """The row as `read` gives it back."""
-        return {_as_text(name, "'"): _cell(name, value) for name, value in row.items()}
+        return {text_cell(name): _cell(name, value) for name, value in row.items()}
 
     def write(self, names: Sequence[str], rows: Iterable[Row], stream: TextIO) -> None:
         writer = csv.writer(stream, lineterminator="\n")
         for place, cells in enumerate(rows):
             if place == 0:  # not sooner, so that a run which fails at once prints nothing
-                writer.writerow(_as_text(name, "'") for name in names)
+                writer.writerow(map(text_cell, names))
             writer.writerow(cells.values())
 
     def read(self, stream: TextIO) -> Iterator[Row]:
@@ -83,10 +82,4 @@ def _cell(name: str, value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.4f}"
     text = ";".join(map(str, value)) if isinstance(value, list) else str(value)
-    return _as_text(text, "./" if name == "file" else "'")
-
-
-def _as_text(name: str, guard: str) -> str:
-    # A file name need not be valid Unicode, and the csv module would leave a carriage return unquoted.
-    name = name.encode(errors="backslashreplace").decode().replace("\r", "\\r")
-    return guard + name if name.lstrip(" ").startswith(_FORMULA_STARTS) else name
+    return file_cell(text) if name == "file" else text_cell(text)
