@@ -1,21 +1,26 @@
 """The manual's examples: Python blocks run, command lines parse, and links lead somewhere.
 
-The README's are run in test_first_steps.py.
+Blocks marked `python` run as they stand. Those marked `py` name a user's files and a hub's model, and get small
+stand-ins. The README's are run in test_first_steps.py.
 """
 
+import json
 import re
 import runpy
 import shlex
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
+import timm
 import torch
+from safetensors.torch import save_file
 from torch import nn
 from typer.main import get_command
 
 import unshift
-from tests.data.pictures import picture
+from tests.data.pictures import picture, save_pictures
 from unshift.cli.main import COMMANDS, app
 from unshift.data.preprocessing import Preprocessing
 
@@ -53,6 +58,86 @@ def test_python_examples_run(page, tmp_path, monkeypatch):
     names = what_the_manual_assumes()
     for block in blocks(page, "python"):
         exec(compile(block, page.name, "exec"), names)
+
+
+@pytest.fixture
+def users_files(tmp_path, monkeypatch):
+    """The folders and files that the manual's stories name, in the current folder. Returns the user's model."""
+    monkeypatch.chdir(tmp_path)
+    files = [f"{name}/{place}.png" for name in ("cat", "dog") for place in range(16)]
+    for folder in ("train", "clean", "photos", "this_week", "next_week"):
+        save_pictures(tmp_path / folder, files)
+    Path("metadata.csv").write_text("image_id,site,dx\n" + "".join(f"{file},a,{file[:3]}\n" for file in files))
+
+    config = {"architecture": "test_resnet", "num_classes": 2, "pretrained_cfg": {"input_size": [3, 32, 32]}}
+    weights = timm.create_model("test_resnet", num_classes=2).state_dict()
+    Path("hub").mkdir()
+    Path("hub/config.json").write_text(json.dumps(config))
+    save_file(weights, "hub/model.safetensors")
+    torch.save({"state_dict": {f"net.{name}": value for name, value in weights.items()}}, "last.ckpt")
+    model = unshift.load("hub", classes="train/", size=32, mean=MEAN, std=STD)
+    model.save("shop.safetensors")
+
+    # No download, no long fit, and no compiler.
+    monkeypatch.setattr(unshift, "check", partial(unshift.check, teacher=None))
+    monkeypatch.setattr(unshift, "adapt", partial(unshift.adapt, teacher=None, method="pooled-bn"))
+    monkeypatch.setattr(unshift, "tune", partial(unshift.tune, steps=1, shifts=["contrast"]))
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="eager"))
+    return model
+
+
+def has_a_named_row_an_image(names):
+    return len(names["rows"]) == 32 and {row["label"] for row in names["rows"]} <= {"cat", "dog"}
+
+
+def opens(path):
+    return unshift.load(path).classes == ["cat", "dog"]
+
+
+# A page, words of one of its blocks, and what must hold after it.
+STORIES = [
+    ("adaptation", 'result.save("adapted.safetensors")', lambda names: opens("adapted.safetensors")),
+    ("check", 'result.save("check.html")', lambda names: "No drift" in Path("check.html").read_text()),
+    ("evaluation", 'load("shop.safetensors")', lambda names: "this_week" in Path("report.html").read_text()),
+    ("guide", 'model.save("mine.safetensors")', lambda names: opens("mine.safetensors")),
+    ("guide", 'calibrate(model, "clean/")', has_a_named_row_an_image),
+    ("images", "unshift.LabelTable(", lambda names: "top1" in json.dumps(names["result"].to_dict())),
+    ("models", 'weights="last.ckpt", classes=["cat", "dog"]', has_a_named_row_an_image),
+]
+
+
+def story(page, words):
+    found = [block for block in blocks(ROOT / f"docs/{page}.md", "(?:py|python)") if words in block]
+    assert found, f"No block of {page}.md holds {words}."
+    return compile(re.sub(r'"timm/[\w.]+"', '"hub"', found[0]), f"{page}.md", "exec")
+
+
+@pytest.mark.parametrize(("page", "words", "holds"), STORIES, ids=[f"{page}: {words}" for page, words, _ in STORIES])
+def test_examples_on_a_users_files_run(page, words, holds, users_files):
+    exec(story(page, words), names := {"torch": torch, "unshift": unshift, "model": users_files})
+    assert holds(names)
+
+
+@pytest.fixture
+def served(users_files):
+    names = what_the_manual_assumes()
+    return names | {"robust": unshift.NPC(names["model"], names["calibration"])}
+
+
+def test_the_example_that_compiles_gives_the_same_answers(served):
+    exec(story("serving", "torch.compile("), served)
+    for form in (served["compiled"], served["program"].module()):
+        torch.testing.assert_close(form(served["batch"]), served["robust"](served["batch"]), atol=1e-3, rtol=1e-3)
+
+
+def test_the_example_that_exports_writes_its_files(users_files, monkeypatch):
+    onnxruntime, batch = pytest.importorskip("onnxruntime"), users_files.preprocess("clean/")[:4]
+    calibration = unshift.calibrate(users_files, "clean/")
+    monkeypatch.setattr("unshift.loading._ready_for", lambda _: calibration)
+    robust = unshift.NPC(users_files.module, calibration)
+    exec(story("serving", "unshift.export_onnx("), {"unshift": unshift, "robust": robust, "batch": batch})
+    (logits,) = onnxruntime.InferenceSession("model.onnx").run(["logits"], {"images": batch.numpy()})
+    np.testing.assert_allclose(logits, robust(batch).detach(), atol=1e-2)
 
 
 @pytest.mark.parametrize("line", command_lines())

@@ -8,7 +8,7 @@ import sys
 import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -39,6 +39,30 @@ def is_stdout(path: PathLike | None) -> bool:
 def beside(output: PathLike | None, suffix: str) -> Path | None:
     """The name of a file that goes with an output, such as its `.resume`. Standard output has none."""
     return None if output is None or is_stdout(output) else Path(f"{os.fspath(output)}{suffix}")
+
+
+def hidden_beside(output: PathLike, suffix: str) -> Path:
+    """The name of a hidden file that goes with an output, by whichever link the output is reached."""
+    target = _target(output)
+    return target.with_name(f".{target.name}{suffix}")
+
+
+@contextmanager
+def exclusive(output: PathLike) -> Iterator[None]:
+    """Refuse to start while another run writes this output. The system frees the lock of a run that is killed."""
+    from filelock import FileLock, Timeout  # slow to import for `--help`
+
+    lock = FileLock(path := hidden_beside(output, ".lock"))
+    try:
+        lock.acquire(blocking=False)
+    except Timeout as error:
+        raise UnshiftError(f"Another run is writing {output}; start this one again when it has ended.") from error
+    try:
+        yield
+    finally:
+        with suppress(OSError):  # on Windows, the release removes it
+            path.unlink()
+        lock.release()
 
 
 def check_writable(path: PathLike, kind: OutputKind | None = None) -> None:

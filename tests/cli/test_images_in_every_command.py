@@ -15,6 +15,7 @@ from torch import nn
 from tests.cli.helpers import refusal, run, succeed
 from tests.cli.tiny import MODEL, PREPROCESSING, rows
 from tests.data.pictures import FORMS, deepened, picture, png_claiming, save_deep, save_forms, save_pictures
+from tests.data.scans import save_dicom
 from unshift.data.images import read_image
 
 CLASSES = {"2": 0, "3": 100}  # the model's outputs 2 and 3, and the seed of each one's pictures
@@ -119,6 +120,43 @@ def test_twelve_bit_copies_stop_for_their_range_and_then_give_the_eight_bit_resu
     assert "--pixel-max" in error_of(command, deep, tmp_path / "a", calibrated)
     expected = command(plain, tmp_path / "b", calibrated)[1]
     assert command(deep, tmp_path / "c", calibrated, "--pixel-max", 4095)[1] == expected
+
+
+@pytest.mark.parametrize("command", EVERY_COMMAND)
+def test_a_folder_that_mixes_ranges_is_refused(command, calibrated, tmp_path):
+    for name, place in product(CLASSES, range(20)):
+        save_deep(tmp_path / f"deep/{name}/{place}.png", deepened(picture(place), 4095 if place % 10 else 65535))
+    assert "mix ranges" in error_of(command, tmp_path / "deep", tmp_path / "out", calibrated)
+
+
+@pytest.mark.parametrize("command", EVERY_COMMAND)
+def test_scans_give_their_pictures_result_and_other_files_are_counted(command, calibrated, tmp_path):
+    plain, scans = two_classes(tmp_path / "plain"), tmp_path / "scans"
+    for path in plain.glob("*/*"):
+        save_dicom(scans / path.relative_to(plain).with_suffix(""), read_image(path), "RGB", 8)
+    (scans / "2/volume.nii").touch()
+    result, found = command(scans, tmp_path / "a", calibrated)
+    assert "passed over 1 file" in result.stderr
+    assert found == command(plain, tmp_path / "b", calibrated)[1]
+
+
+@pytest.mark.parametrize("names", ["-,NA", "a,A"])
+@pytest.mark.parametrize("name", ["evaluate", "check", "adapt"])
+def test_the_models_own_class_names_win(name, names, tmp_path):
+    photos = save_pictures(tmp_path / "photos", [f"{place}.png" for place in range(24)])
+    flags = {
+        "evaluate": ("--corruption", "none", "--method", "plain", "--labels"),
+        "check": ("--teacher", "none", "--labels"),
+        "adapt": ("--teacher", "none", "--method", "plain", "-o", tmp_path / "out", "--target-labels"),
+    }[name]
+
+    def result(classes):
+        lines = [f"{place}.png,{classes.split(',')[place % 3 == 0]}" for place in range(24)]
+        (tmp_path / "t.csv").write_text("\n".join(["file,label", *lines]))
+        found = succeed(name, photos, *TINY, f"--classes={classes},y,z", *flags, tmp_path / "t.csv", "--json")
+        return json.loads(found.stdout)[{"evaluate": "clean", "check": "accuracy", "adapt": "expected_accuracy"}[name]]
+
+    assert result(names) == result("w,x") is not None
 
 
 def test_the_range_is_stored_with_a_calibration_and_leaves_eight_bit_files_alone(tmp_path):

@@ -78,10 +78,11 @@ def test_a_file_of_another_kind_is_never_replaced(command, clean_pictures, tmp_p
 
 def test_a_dash_sends_the_file_and_nothing_else_to_stdout(command, earlier, monkeypatch):
     monkeypatch.chdir(earlier.parent)
+    before = os.listdir()
     written = succeed(*command, "-o", "-", "--json").stdout_bytes
     assert len(written) == earlier.stat().st_size
     assert written.endswith(earlier.read_bytes()[-500:])
-    assert os.listdir() == [earlier.name]
+    assert os.listdir() == before
 
 
 def test_ctrl_c(command, earlier, monkeypatch):

@@ -61,6 +61,16 @@ def test_a_file_holds_what_stdout_would(clean_pictures, calibrated, tmp_path):
     assert (tmp_path / "out.csv").read_text() == succeed("predict", clean_pictures, *calibrated).stdout
 
 
+def test_rows_are_added_by_content_and_a_users_column_stops_a_rerun(calibrated, tmp_path):
+    names, output = ["a.png", "b.png"], tmp_path / "out.csv"
+    succeed("predict", save_pictures(tmp_path / "monday", names), *calibrated, "-o", output)
+    arguments = ("predict", save_pictures(tmp_path / "tuesday", names[::-1]), *calibrated, "-o", output)
+    assert "2 reuse an earlier row's file name" in succeed(*arguments, "--append").stderr
+    assert column(rows(output.read_text()), "shift_score")[:2] == column(rows(output.read_text()), "shift_score")[:1:-1]
+    output.write_text(output.read_text().replace("\n", ",seen\n"))
+    assert "column 'seen' was added" in refusal(*arguments)
+
+
 def test_names_stay_text(tmp_path):
     names = ["=1+1.png", "@a.png", '<script>,"x".png', "line\nbreak.png", "return\r=1.png", os.fsdecode(b"\xff.png")]
     photos = save_pictures(tmp_path / "photos", names)

@@ -23,7 +23,7 @@ def predict(
         Path | None, Option("--output", "-o", metavar="PATH", help="Where to write the rows. Default: stdout.")
     ] = None,
     form: Annotated[str | None, Option("--format", metavar="NAME", help=_FORMAT)] = None,
-    append: Annotated[bool, Option("--append", help="Keep the output's rows, and add only the new files.")] = False,
+    append: Annotated[bool, Option("--append", help="Keep the output's rows, and add the new pictures'.")] = False,
     top_k: Annotated[int, Option("--top-k", metavar="N", min=1, help="Give the N most likely classes.")] = 1,
     probabilities: Annotated[bool, Option("--probabilities", help="Add every class's probability.")] = False,
     unsure_below: Annotated[float | None, Option("--unsure-below", metavar="X", min=0, max=1, help=_UNSURE)] = None,

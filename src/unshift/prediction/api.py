@@ -2,26 +2,29 @@
 
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from itertools import chain
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
-from typing import TextIO
+from typing import Any
 
 from unshift import distributed as job
+from unshift.data.imageset import ImageSet
 from unshift.data.loading import OnSkip, require_readable
+from unshift.data.ranges import UnknownRangeError
 from unshift.data.sources import ImageSources, open_images
 from unshift.errors import UnshiftError, warn_of_skip
-from unshift.files import PathLike, atomic_output, beside, check_writable, is_stdout
+from unshift.files import PathLike, check_writable, exclusive, is_stdout
+from unshift.models.identity import model_identity
 from unshift.models.model import Model
-from unshift.npc.calibrated import calibration_of
-from unshift.prediction.appending import new_images
+from unshift.prediction.earlier import Addition, plan_addition, require_replaceable
 from unshift.prediction.journal import Journal
+from unshift.prediction.keys import RowKey
+from unshift.prediction.output import TableOutput
 from unshift.prediction.predictor import Predictor, file_of
 from unshift.prediction.rows import Columns, Row
 from unshift.prediction.summary import Predictions, Summary
 from unshift.prediction.tables import PREDICTIONS, format_of, read_rows
 from unshift.progress import progress_bar
-from unshift.training.state import digest
 
 
 def predict(
@@ -77,9 +80,10 @@ def predict(
         workers=workers,
         shared=distributed,
     )
-    summary = Summary(predictor.choice, predictor.shift_threshold, predictor.size_mismatch)
+    summary = _summary(predictor)
     on_skip = on_skip or (_refuse if opened.listed else warn_of_skip)
-    rows = Predictions(_rows(predictor, range(len(opened)), None, summary, distributed, on_skip, progress))
+    numbered = _rows(predictor, range(len(opened)), None, summary, distributed, on_skip, progress)
+    rows = Predictions(row for _, row in numbered)
     rows.summary = summary
     return rows
 
@@ -105,11 +109,12 @@ def write_predictions(
     """As `predict`, but stream the rows to a file, which takes its name once it is whole.
 
     The run keeps its place in `OUTPUT.resume`. After a kill, the same call continues from there.
+    A hidden file, `.OUTPUT.keys`, says which model and which picture each row is for.
 
     Args:
-        output: a path, or "-" for standard output. It replaces only a table of predictions.
+        output: a path, or "-" for standard output. It replaces only a table of predictions that nobody has edited.
         format: "csv" or "jsonl". Default: JSON Lines if the output ends in .jsonl or .ndjson, and otherwise CSV.
-        append: keep the output's rows, and add rows for the files that it lacks.
+        append: keep the output's rows, and add rows for the pictures that it lacks, by name and content.
         on_skip: called for each image that is left out as unreadable, in place of a warning.
 
     Returns:
@@ -123,40 +128,56 @@ def write_predictions(
     if append and is_stdout(output):
         raise UnshiftError("Only a file can be added to; give the output's name.")
     columns = _columns(model, top_k, probabilities, unsure_below)
-    opened = open_images(images).unlabelled()
-    predictor = Predictor(
-        model,
-        opened,
-        columns,
-        strength=strength,
-        force=force,
-        batch_size=batch_size,
-        workers=workers,
-        shared=distributed,
-    )
-    summary = Summary(predictor.choice, predictor.shift_threshold, predictor.size_mismatch)
-    summary.output = None if is_stdout(output) else str(output)
+    opened, names, on_skip = open_images(images).unlabelled(), columns.names, on_skip or warn_of_skip
+    prepare = partial(Predictor, strength=strength, force=force, batch_size=batch_size, workers=workers)
+    if is_stdout(output):
+        predictor = prepare(model, opened, columns, shared=distributed)
+        summary = _summary(predictor)
+        rows = _rows(predictor, range(len(opened)), None, summary, distributed, on_skip, progress)
+        form.write(names, (form.cells(row) for _, row in rows), sys.stdout)
+        return summary
 
-    due: Sequence[int] = range(len(opened))
-    earlier: Iterator[Row] = iter(())
-    if append and is_main and Path(output).exists():
-        due, summary.kept = new_images(predictor, Path(output), form)
-        earlier = read_rows(Path(output), form, columns.names)
-    if append and distributed:
-        due = job.all_gather(due)[0]
+    path, settings = Path(output), {"model": model_identity(model), "unsure_below": unsure_below, "strength": strength}
+    with exclusive(path) if is_main else nullcontext():
+        table = TableOutput(path, form, names, settings | {"force": force})
+        if is_main and table.has_rows and not append:
+            require_replaceable(path, names)
+        opened = _hashed(opened) if is_main else opened.remembering_keys()
+        predictor = prepare(model, opened, columns, shared=distributed)
+        addition = Addition(range(len(opened)))
+        if is_main and table.has_rows and append:
+            addition = plan_addition(predictor, path, form, table.settings)
+        due = job.all_gather(addition.due)[0] if distributed else addition.due
+        summary = _summary(predictor, output=str(output), kept=len(addition.kept))
 
-    part = f".{job.rank() + 1}-of-{job.world_size()}" if distributed and job.world_size() > 1 else ""
-    settings = {"columns": columns.names, "classes": columns.classes, "unsure": unsure_below, "strength": strength}
-    with _journal(beside(output, f".resume{part}"), model, settings) as journal:
-        rows = _rows(predictor, due, journal, summary, distributed, on_skip or warn_of_skip, progress)
-        if is_main:
-            with _opened(output) as stream:
-                form.write(columns.names, chain(earlier, map(form.cells, rows)), stream)
-        else:
-            list(rows)
-        if distributed:
-            job.all_gather(None)  # every journal stays until the output is whole
+        def with_keys(rows: Iterator[tuple[int, Row]]) -> Iterator[tuple[Row, RowKey]]:
+            if addition.kept:
+                yield from zip(read_rows(path, form, names), addition.kept, strict=False)
+            for index, row in rows:
+                summary.reused_names += index in addition.namesakes
+                yield (cells := form.cells(row)), RowKey.of(cells, opened.key(index))
+
+        with _journal(path, settings | {"columns": names}, distributed) as journal:
+            rows = _rows(predictor, due, journal, summary, distributed, on_skip, progress)
+            if is_main:
+                table.write(with_keys(rows))
+            else:
+                list(rows)
+            if distributed:
+                job.all_gather(None)  # every journal stays until the output is whole
     return summary
+
+
+def _summary(predictor: Predictor, **fields: Any) -> Summary:
+    return Summary(predictor.choice, predictor.shift_threshold, predictor.size_mismatch, **fields)
+
+
+def _hashed(images: ImageSet) -> ImageSet:
+    """Before any is predicted: a file that changes in between then gets a new row next time, and not a stale one."""
+    images = images.remembering_keys()
+    for index in range(len(images)):
+        images.key(index)
+    return images
 
 
 def _columns(model: Model, top_k: int, probabilities: bool, unsure_below: float | None) -> Columns:
@@ -173,8 +194,8 @@ def _rows(
     shared: bool,
     on_skip: OnSkip,
     progress: bool,
-) -> Iterator[Row]:
-    """The rows of the images that are due. In a job the main process yields them all, and the others none."""
+) -> Iterator[tuple[int, Row]]:
+    """The due images' indices and rows. In a job the main process yields them all, and the others none."""
     images, lost = predictor.images, dict[int, str]()
 
     def skip(index: int, error: UnshiftError) -> None:
@@ -185,7 +206,8 @@ def _rows(
     results = predictor.run(due[own.start : own.stop], journal, skip)
     with progress_bar("Predicting", len(due), show=progress) as advance:
         for index, values in job.chain(results) if shared else results:
-            yield summary.count(dict(zip(predictor.columns.names, [file_of(images, index), *values], strict=True)))
+            row = dict(zip(predictor.columns.names, [file_of(images, index), *values], strict=True))
+            yield index, summary.count(row)
             advance(1)
     shares = job.all_gather((lost, predictor.resumed)) if shared else [(lost, predictor.resumed)]
     reasons = {index: reason for each, _ in shares for index, reason in each.items()}
@@ -194,36 +216,18 @@ def _rows(
 
 
 @contextmanager
-def _journal(path: Path | None, model: Model, settings: Mapping[str, object]) -> Iterator[Journal | None]:
-    """A run that is stopped keeps its journal. One that ends, or is refused, has no more use for it."""
-    if path is None:
-        yield None
-        return
-    calibration = calibration_of(model)
-    identity = {
-        "weights": digest(model.plain.module.state_dict().values()),
-        "calibration": calibration and digest([calibration.detector.whitening, *calibration.mixes.values()]),
-        "preprocessing": model.preprocessing.model_dump(mode="json"),
-        "task": model.task,
-    }
-    journal, keep = Journal(path, {**identity, **settings}), True
+def _journal(output: Path, settings: Mapping[str, object], shared: bool) -> Iterator[Journal]:
+    """Whatever stops a run, its journal stays, unless the way on is another pixel maximum, which voids the rows."""
+    part = f".{job.rank() + 1}-of-{job.world_size()}" if shared and job.world_size() > 1 else ""
+    journal, keep = Journal(Path(f"{output}.resume{part}"), settings), True
     try:
         yield journal
         keep = False
-    except UnshiftError:
+    except UnknownRangeError:
         keep = False
         raise
     finally:
         journal.close(keep=keep)
-
-
-@contextmanager
-def _opened(output: PathLike) -> Iterator[TextIO]:
-    if is_stdout(output):
-        yield sys.stdout
-        return
-    with atomic_output(output, PREDICTIONS) as partial, partial.open("w", encoding="utf-8", newline="") as stream:
-        yield stream
 
 
 def _refuse(index: int, error: UnshiftError) -> None:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from unshift import distributed
-from unshift.data.imageset import ImageSet
+from unshift.data.imageset import NO_CONTENT, ImageSet
 from unshift.data.loading import OnSkip, load_batches
 from unshift.errors import UnshiftError
 from unshift.models.model import Model
@@ -73,7 +73,7 @@ class Predictor:
         """Each readable image's index and values, in order."""
         done = {index for index in indices if self._key(index) in journal} if journal else set()
         due = [index for index in indices if index not in done and index not in self._checked]
-        fresh = self._compute(self.module, due, on_skip)
+        fresh = self.compute(self.module, due, on_skip)
         waiting = next(fresh, None)
         for index in indices:
             if journal and index in done:
@@ -82,16 +82,16 @@ class Predictor:
             elif index in self._checked:
                 yield index, self._checked[index]
             elif waiting and waiting[0] == index:
-                if journal:
+                if journal and int(self.images.key(index), 16) != NO_CONTENT:
                     journal.add(self._key(index), waiting[1])
                 yield waiting
                 waiting = next(fresh, None)
 
-    def under_any_choice(self, index: int) -> Iterator[Values]:
-        """The values that a run with these options could have given an image, whatever its folder held then."""
-        others = (self._safeguard.corrected(share) for share in SHARES) if self._safeguard else [self.module]
-        for module in others:
-            yield from (values for _, values in self._compute(module, [index], lambda *_: None))
+    def possible_modules(self) -> Iterator[nn.Module]:
+        """Those that a run with these options could have chosen, whatever its folder held then. Its own is first."""
+        yield self.module
+        if self._safeguard:
+            yield from (self._safeguard.corrected(share) for share in SHARES if share != self.choice.share)
 
     def _check(self, safeguard: Safeguard) -> Choice:
         sample = safeguard.sample(self.images, workers=self.workers)
@@ -103,7 +103,7 @@ class Predictor:
                 self._checked |= zip(batch.indices.tolist(), self.columns.values(own, scores), strict=True)
         return choice
 
-    def _compute(self, module: nn.Module, indices: Sequence[int], on_skip: OnSkip) -> Iterator[tuple[int, Values]]:
+    def compute(self, module: nn.Module, indices: Sequence[int], on_skip: OnSkip) -> Iterator[tuple[int, Values]]:
         def skip(at: int, error: UnshiftError) -> None:
             on_skip(indices[at], error)
 
@@ -127,8 +127,7 @@ class Predictor:
 
     def _key(self, index: int) -> str:
         """A saved row is stale once its file has changed, or new files have changed the choice."""
-        content = self.images.content_key(index) if self.images.content_key else 0
-        return f"{self.choice.share:g} {content:x} {file_of(self.images, index)}"
+        return f"{self.choice.share:g} {self.images.key(index)}"
 
 
 def file_of(images: ImageSet, index: int) -> str:

@@ -18,6 +18,7 @@ class Summary:
     images: int = 0  # predicted by this run, with those that it took over from a killed one
     resumed: int = 0
     kept: int = 0  # rows of an earlier output that this run added to
+    reused_names: int = 0  # new rows whose file has the name of an earlier row's, and other content
     shifted: int | None = None
     unsure: int | None = None
     skipped: list[str] = field(default_factory=list)  # the reason for each unreadable file
@@ -37,6 +38,8 @@ class Summary:
         parts = [f"Predicted {self.images:,} image{'s' * (self.images != 1)}"]
         parts[0] += f" into {self.output}" if self.output else ""
         parts[0] += f", after its {self.kept:,} earlier rows" if self.kept else ""
+        if self.reused_names:
+            parts.append(f"{self.reused_names:,} reuse an earlier row's file name, so the last row of a name is newest")
         if self.resumed:
             parts.append(f"{self.resumed:,} came from the run that was stopped")
         if self.unsure is not None:

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TextIO
@@ -15,6 +16,8 @@ PREDICTIONS = OutputKind(
     "a table of predictions",
     rb'\A(\xef\xbb\xbf)?(file,class_index,label,confidence,shift_score|\{"file": ".*", "class_index": .*"shift_score")',
 )
+
+_OWN_COLUMN = re.compile(r"file|shift_score|unsure|(class_index|label|confidence)(_\d+)?")
 
 
 class Csv:
@@ -32,7 +35,10 @@ class Csv:
             writer.writerow(cells.values())
 
     def read(self, stream: TextIO) -> Iterator[Row]:
-        return csv.DictReader(stream)
+        header = next(csv.reader(stream), [])
+        # A second column of one name must not hide in the first.
+        names = [name if header.index(name) == at else f"{name} (again)" for at, name in enumerate(header)]
+        return csv.DictReader(stream, names)
 
 
 class JsonLines:
@@ -59,19 +65,46 @@ def format_of(output: PathLike, name: str | None) -> Format:
     return FORMATS[name]
 
 
-def read_rows(path: Path, form: Format, names: Sequence[str]) -> Iterator[Row]:
-    """The rows of an earlier output, which must have these columns."""
-    expected = list(form.cells(dict.fromkeys(names)))
+def stored_rows(path: Path, names: Sequence[str]) -> Iterator[Row]:
+    """The rows of an earlier output in either format, which may have no columns but `names` and a prediction's."""
     try:
         with path.open(encoding="utf-8-sig", newline="") as stream:
+            form, columns = FORMATS["jsonl" if stream.read(1) == "{" else "csv"], None
+            stream.seek(0)
             for row in form.read(stream):
-                if list(row) != expected or (isinstance(form, Csv) and None in row.values()):
-                    raise UnshiftError(f"{path} has other columns than this run; repeat the options that wrote it.")
+                if list(row) != columns:
+                    _require_own(path, columns := list(row), names)
                 yield row
     except (csv.Error, json.JSONDecodeError, UnicodeDecodeError, TypeError) as error:
-        raise UnshiftError(
-            f"Cannot add to {path}: it is damaged, or in another format ({first_line(error)})."
-        ) from error
+        raise no_longer_ours(path, f"it is damaged, or another program saved it ({first_line(error)})") from error
+
+
+def read_rows(path: Path, form: Format, names: Sequence[str]) -> Iterator[Row]:
+    """The rows of an earlier output, which must have this format and these columns."""
+    expected = list(form.cells(dict.fromkeys(names)))
+    for row in stored_rows(path, names):
+        if isinstance(form, Csv) != isinstance(row.get("confidence"), str | None):
+            raise UnshiftError(f"Cannot add to {path}: it is in another format; repeat the options that wrote it.")
+        if list(row) != expected:
+            raise UnshiftError(f"{path} has other columns than this run; repeat the options that wrote it.")
+        if isinstance(form, Csv) and None in row.values():
+            raise no_longer_ours(path, f"its row for {row['file']} is cut short")
+        yield row
+
+
+def no_longer_ours(path: Path, why: str) -> UnshiftError:
+    return UnshiftError(
+        f"{path} is no longer as unshift wrote it: {why}; choose another output, or move or delete that file first."
+    )
+
+
+def _require_own(path: Path, columns: Sequence[str | None], names: Sequence[str]) -> None:
+    of_classes = [name for name in columns if name and name.startswith("p_")]
+    own = {*names, *(of_classes if len(of_classes) > 1 else ())}
+    if added := [name for name in columns if name not in own and not _OWN_COLUMN.fullmatch(name or "")]:
+        raise no_longer_ours(path, f"the column {added[0]!r} was added" if added[0] else "a column was added")
+    if lacking := [name for name in ("file", "class_index", "label", "confidence") if name not in columns]:
+        raise no_longer_ours(path, f"a row has no {lacking[0]}")
 
 
 def _cell(name: str, value: Any) -> str:
