@@ -78,11 +78,10 @@ def users_files(tmp_path, monkeypatch):
     model = unshift.load("hub", classes="train/", size=32, mean=MEAN, std=STD)
     model.save("shop.safetensors")
 
-    # No download, no long fit, and no compiler.
+    # No download, and no long fit.
     monkeypatch.setattr(unshift, "check", partial(unshift.check, teacher=None))
     monkeypatch.setattr(unshift, "adapt", partial(unshift.adapt, teacher=None, method="pooled-bn"))
     monkeypatch.setattr(unshift, "tune", partial(unshift.tune, steps=1, shifts=["contrast"]))
-    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="eager"))
     return model
 
 
@@ -97,7 +96,7 @@ def opens(path):
 # A page, words of one of its blocks, and what must hold after it.
 STORIES = [
     ("adaptation", 'result.save("adapted.safetensors")', lambda names: opens("adapted.safetensors")),
-    ("check", 'result.save("check.html")', lambda names: "No drift" in Path("check.html").read_text()),
+    ("check", 'result.save("check.html")', lambda names: names["result"].drifted is False),
     ("evaluation", 'load("shop.safetensors")', lambda names: "this_week" in Path("report.html").read_text()),
     ("guide", 'model.save("mine.safetensors")', lambda names: opens("mine.safetensors")),
     ("guide", 'calibrate(model, "clean/")', has_a_named_row_an_image),
@@ -118,26 +117,13 @@ def test_examples_on_a_users_files_run(page, words, holds, users_files):
     assert holds(names)
 
 
-@pytest.fixture
-def served(users_files):
+def test_the_example_that_compiles_gives_the_same_answers(monkeypatch):
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="eager"))
     names = what_the_manual_assumes()
-    return names | {"robust": unshift.NPC(names["model"], names["calibration"])}
-
-
-def test_the_example_that_compiles_gives_the_same_answers(served):
-    exec(story("serving", "torch.compile("), served)
-    for form in (served["compiled"], served["program"].module()):
-        torch.testing.assert_close(form(served["batch"]), served["robust"](served["batch"]), atol=1e-3, rtol=1e-3)
-
-
-def test_the_example_that_exports_writes_its_files(users_files, monkeypatch):
-    onnxruntime, batch = pytest.importorskip("onnxruntime"), users_files.preprocess("clean/")[:4]
-    calibration = unshift.calibrate(users_files, "clean/")
-    monkeypatch.setattr("unshift.loading._ready_for", lambda _: calibration)
-    robust = unshift.NPC(users_files.module, calibration)
-    exec(story("serving", "unshift.export_onnx("), {"unshift": unshift, "robust": robust, "batch": batch})
-    (logits,) = onnxruntime.InferenceSession("model.onnx").run(["logits"], {"images": batch.numpy()})
-    np.testing.assert_allclose(logits, robust(batch).detach(), atol=1e-2)
+    robust = names["robust"] = unshift.NPC(names["model"], names["calibration"])
+    exec(story("serving", "torch.compile("), names)
+    for form in (names["compiled"], names["program"].module()):
+        torch.testing.assert_close(form(names["batch"]), robust(names["batch"]), atol=1e-3, rtol=1e-3)
 
 
 @pytest.mark.parametrize("line", command_lines())

@@ -80,7 +80,9 @@ def test_floats_up_to_one_among_floats_up_to_255_do_not_read_black(tmp_path):
 def test_dark_images_among_bright_ones_are_dark(whites, pixel_max, tmp_path):
     expected = [np.asarray(picture(seed)) * (white / 65535) for seed, white in enumerate(whites)]
     np.testing.assert_allclose(loaded(save_all(tmp_path, whites), pixel_max=pixel_max), expected, atol=0.01)
-    np.testing.assert_allclose(loaded(open_images(tmp_path).subset([1]), pixel_max=pixel_max)[0], expected[1], atol=0.01)
+    np.testing.assert_allclose(
+        loaded(open_images(tmp_path).subset([1]), pixel_max=pixel_max)[0], expected[1], atol=0.01
+    )
 
 
 def test_hot_pixels_do_not_make_a_folder_sixteen_bit(tmp_path):

@@ -60,7 +60,9 @@ def test_a_scan_gives_the_picture_that_a_viewer_shows(kind, tmp_path):
 @pytest.mark.parametrize("space", ["RGB", "YBR_FULL"])
 def test_colour(space, tmp_path):
     values = pydicom.pixels.convert_color_space(np.array(picture()), "RGB", space)
-    np.testing.assert_allclose(read_image(save_dicom(tmp_path / "a.dcm", values, space, 8)), np.int64(picture()), atol=1)
+    np.testing.assert_allclose(
+        read_image(save_dicom(tmp_path / "a.dcm", values, space, 8)), np.int64(picture()), atol=1
+    )
 
 
 def test_files_are_found_under_the_names_that_scanners_give(tmp_path):

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from tests.data.pictures import save_pictures
 from unshift import UnshiftError
 from unshift.data import text
+from unshift.data.file_finder import FileFinder
 from unshift.data.folder import open_folder
 from unshift.data.labels import match_labels
 from unshift.data.sources import LabelTable, open_images, read_labels
@@ -107,6 +108,7 @@ def test_a_table_as_people_save_it_gives_the_clean_result(form, photos, tmp_path
         ("", "needs a column that names the images"),
         ("x,y,z\na/1.png,cat,dog\n", "any of 'y', 'z'.*--label-column"),
         ("file,label\n", "no rows"),
+        ("file\na/1.png\nb/3.png\n", "no column of labels"),
         ("file,label;\na/1.png,cat;dog\n", "Line 2 .*'dog'"),
         ("file,label\na/1.png,a\nb/3.png,A\n", "'a' and 'A' .*one class or two"),
         ("file,label,Label\na/1.png,cat,dog\n", "two columns"),
@@ -226,7 +228,17 @@ def test_an_uploads_name_is_found_as_the_server_changed_it_unless_two_files_have
         open_images(save_pictures(tmp_path, ["old/y.png"]), labels=table, multilabel=True)
 
 
-ODD_FILES = ["-a.png", "-A.png", " b.png", "b.png", "c,d.png", "e;f.png", "g\rh.png", os.fsdecode(b"\xff.png"), "5%20.png"]
+ODD_FILES = [
+    "-a.png",
+    "-A.png",
+    " b.png",
+    "b.png",
+    "c,d.png",
+    "e;f.png",
+    "g\rh.png",
+    os.fsdecode(b"\xff.png"),
+    "5%20.png",
+]
 ODD_LABELS = ["-1", "+1", "=", "-", "Pepper,_bell", "1", "@", "'s", "NA"]
 
 
@@ -247,6 +259,11 @@ def test_unicode_among_paths_that_look_like_noise_is_not_taken_for_a_code_page(t
     content = "".join(f"C:\\Users\\A_B\\x-{row}_(1).JPG,{'猫犬'[row % 2]}\n" for row in range(300))
     (tmp_path / "t.csv").write_bytes(content.encode())
     assert text.read_text(tmp_path / "t.csv", "table") == content
+
+
+def test_a_name_is_found_under_a_locale_that_cannot_spell_it():
+    as_listed = "é.png".encode().decode("ascii", errors="surrogateescape")
+    assert list(FileFinder(["a.png", as_listed]).find_all(["é.png"])) == [(1,)]
 
 
 def test_a_name_that_two_images_share_is_refused(tmp_path):

@@ -55,6 +55,7 @@ def test_a_class_that_cannot_be_placed_is_named(names, model_labels, outputs, ca
 def test_alphabetical_order_is_never_assumed_in_silence():
     with pytest.warns(UserWarning, match="alphabetical"):
         assert match_labels(folder("dog", "cat"), None, 2).labels.tolist() == [1, 0]
+    with pytest.warns(UserWarning, match="'A' first"):
         assert match_labels(folder("a", "A"), None, 2).assumed_classes == ["A", "a"]
 
 

@@ -74,6 +74,8 @@ def test_names_that_only_look_numbered_stay_whole(names, tmp_path):
     ("name", "text", "cause"),
     [
         ("a.txt", "", "holds no names"),
+        ("a.csv", "index,name", "holds no names"),
+        ("a.csv", "index\n0\n1", "holds no names"),
         ("a.txt", "1 heron\n2 robin\n4 swift", "without gaps.*3 is absent"),
         ("a.json", '{"n01": "heron", "n02": "robin"}', "which output"),
         ("a.json", '["heron", null]', "None where a name"),

@@ -133,9 +133,9 @@ def with_new_head(model: Model, images: ImageSet, *, on_skip: OnSkip | None = No
     return headed.replace(classes=[images.classes[label] for label in present])
 
 
-def _without_missing_labels(images: ImageSet, model: Model) -> ImageSet:
+def _without_missing_labels(images: ImageSet, model: Model | None = None) -> ImageSet:
     """A folder called NA holds images whose class is not known, unless the model has that class."""
-    missing = {name for name in images.classes or () if is_missing(name, model.classes)}
+    missing = {name for name in images.classes or () if is_missing(name, model.classes if model else None)}
     if images.labels is None or not images.classes or not missing:
         return images
     names = {row: images.classes[label] for row, label in enumerate(images.labels)}

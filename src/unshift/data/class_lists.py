@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from unshift.data.table import heading_key
+from unshift.data.table import FENCE, heading_key
 from unshift.data.text import read_text
 from unshift.errors import UnshiftError, first_line
 
-_INDEX_HEADINGS = ("", "index", "idx", "id", "classindex", "classid", "labelid", "number", "no")
+_INDEX_HEADINGS = ("index", "idx", "id", "classindex", "classid", "labelid")
 _NAME_HEADINGS = ("name", "classname", "labelname", "displayname", "label", "class", "category")
 _LIST_KEYS = ("id2label", "label2id", "class_to_idx", "classes", "class_names", "labels", "names", "categories")
 _NUMBER_FIRST = re.compile(r"(?P<number>\d{1,9})(?P<mark>[.)]?\s[\s,;:]*(?:-\s+)?|[,;:][\s,;:]*)(?P<name>.+)")
@@ -23,11 +23,11 @@ _LINES_ABOVE_HEADER = 8
 
 def read_class_list(path: Path) -> list[str]:
     """The names, in the order of a model's outputs."""
-    text = read_text(path, "list of classes").strip()
-    if path.suffix.lower() == ".json" or re.fullmatch(r"""\[\s*["'].*]|\{.*:.*}""", text, re.DOTALL):
+    text = FENCE.sub("", read_text(path, "list of classes")).strip()
+    if (text and path.suffix.lower() == ".json") or re.fullmatch(r"""\[\s*["'].*]|\{.*:.*}""", text, re.DOTALL):
         names = _from_data(_parsed(text, path), path)
     else:
-        lines = [line.strip() for line in text.splitlines() if not line.startswith("```")]
+        lines = [line.strip() for line in text.splitlines()]
         names = _from_lines([line for line in lines if line.strip(",;")], path)
     if not names:
         raise UnshiftError(f"The list of classes {path} holds no names.")
@@ -80,6 +80,10 @@ def _name_in(entry: Any, path: Path) -> str:
 
 
 def _from_lines(lines: Sequence[str], path: Path) -> list[str]:
+    first = {heading_key(word) for line in lines[:1] for word in re.split("[,;\t]", line)}
+    is_header = first & {*_INDEX_HEADINGS} and first <= {"", *_INDEX_HEADINGS, *_NAME_HEADINGS}
+    if is_header and all(map(_is_number, lines[1:])):
+        return []
     if len(lines) < 2:
         return [name for line in lines for name in _cells(line.rstrip(",;"), max(",;\t", key=line.count))]
     if (names := _from_table(lines, path)) is not None:
@@ -100,14 +104,14 @@ def _from_table(lines: Sequence[str], path: Path) -> list[str] | None:
         separator = max(",;\t ", key=lambda each: (each in line, each != " ", line.count(each)))
         header = [heading_key(each) for each in _cells(line, separator)]
         name = next((header.index(heading) for heading in _NAME_HEADINGS if heading in header), None)
-        if name is None or len(header) < 2 or (separator == " " and header[0] not in _INDEX_HEADINGS[1:]):
+        if name is None or len(header) < 2 or (separator == " " and header[0] not in _INDEX_HEADINGS):
             continue
         rows = [_cells(row, separator) if separator != " " else row.split(None, 1) for row in lines[start + 1 :]]
         if not rows or not all(len(row) > name and row[name] for row in rows):
             raise UnshiftError(f"The list of classes {path} lacks a name in a row under its header.")
         if any(any(row[len(header) :]) for row in rows):
             raise UnshiftError(f"A row of {path} has too many cells; put quotes around a name with {separator!r}.")
-        for heading in (*_INDEX_HEADINGS[1:], *_NAME_HEADINGS, ""):
+        for heading in (*_INDEX_HEADINGS, "number", "no", *_NAME_HEADINGS, ""):
             at = header.index(heading) if heading in header else name
             if at != name and all(len(row) > at and _is_number(row[at]) for row in rows):
                 return _by_number([(int(row[at]), row[name]) for row in rows], path)

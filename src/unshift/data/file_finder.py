@@ -13,6 +13,7 @@ Found = dict[str, tuple[int, ...]]
 
 # Label Studio drops an upload's folders, and puts eight random digits before its name.
 _UPLOAD = re.compile(r"(?:^|/)upload/(?:\d+/)?[0-9a-f]{8}-([^/]+)$")
+_UNDECODED = re.compile("[\udc80-\udcff]+")  # the bytes of a file's name that the locale has no letters for
 
 
 class FileFinder:
@@ -65,7 +66,8 @@ class FileFinder:
 
 
 def _path_key(path: str) -> str:
-    key = posixpath.normpath(unicodedata.normalize("NFKC", path).casefold().replace("\\", "/"))
+    text = _UNDECODED.sub(lambda raw: raw[0].encode(errors="surrogateescape").decode(errors="surrogateescape"), path)
+    key = posixpath.normpath(unicodedata.normalize("NFKC", text).casefold().replace("\\", "/"))
     return path if key == path else key  # one string, not two, for each of a large folder's files
 
 

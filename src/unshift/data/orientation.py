@@ -19,7 +19,9 @@ def upright(pixels: NDArray, orientation: int) -> NDArray:
 def orientation_of(image: Image.Image) -> int:
     with suppress(Exception):  # viewers show the picture whatever is wrong with its metadata
         # The base class's method, as PNG's own decodes the pixels.
-        return int(exif_orientation(image.info.get("exif", b"")) or Image.Image.getexif(image)[ExifTags.Base.Orientation])
+        return int(
+            exif_orientation(image.info.get("exif", b"")) or Image.Image.getexif(image)[ExifTags.Base.Orientation]
+        )
     return 1
 
 

@@ -21,7 +21,7 @@ _FILE_HEADINGS = ("file", "filename", "filepath", "path", "imagepath", "imagenam
 _INDEX_HEADING = re.compile(r"|index|unnamed\d+")  # as pandas and R write them
 _SEPARATORS = ",;\t| "
 _PATH_THEN_LABEL = re.compile(rf"(.*?(?:{'|'.join(map(re.escape, SUFFIXES))}))\s+(.*)", re.IGNORECASE)
-_FENCE = re.compile(r"^```\w*[ \t]*(?=[\r\n]|\Z)", re.MULTILINE)  # as when it is copied from Markdown
+FENCE = re.compile(r"^```\w*[ \t]*(?=[\r\n]|\Z)", re.MULTILINE)  # as when it is copied from Markdown
 _UNSPLIT_HEADER = re.compile(r'"?(\w+),(\w+)"?(?:([;\t]).*)?')
 _ROWS_PROBED = 500
 _MOST_COLUMNS_PROBED = 50
@@ -44,8 +44,12 @@ class Table:
 
 
 def read_table(path: Path, finder: FileFinder, file_column: str | None = None) -> Table:
-    text = _FENCE.sub("", read_text(path, "label file"))
+    text = FENCE.sub("", read_text(path, "label file"))
+    if not text.strip():
+        raise UnshiftError(f"{path} is empty; it needs a column that names the images, and one of labels.")
     try:
+        if _lists_only_images(text, finder):
+            raise UnshiftError(f"{path} names images, but has no column of labels; add one.")
         text = _rejoined(text, finder)
         separator = max(_SEPARATORS, key=lambda each: _fit(list(islice(_rows(text, each), _ROWS_PROBED)), finder))
         rows = list(_rows(text, separator))
@@ -95,6 +99,12 @@ def _rows(text: str, separator: str) -> Iterator[Row]:
     for row in reader:
         if any(cells := [each.strip() for each in row]):
             yield reader.line_num, cells
+
+
+def _lists_only_images(text: str, finder: FileFinder) -> bool:
+    rows = [cells for _, cells in islice(_rows(text, ","), _ROWS_PROBED)]
+    names = [cells[0] for cells in rows[1:]]
+    return bool(names) and all(len(cells) == 1 for cells in rows) and all(finder.find_all(names))
 
 
 def _rejoined(text: str, finder: FileFinder) -> str:

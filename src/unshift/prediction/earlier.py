@@ -63,7 +63,8 @@ def _confirmed(
         rest = [index for index in doubtful if index not in found]
         for index, values in predictor.compute(module, rest, lambda *_: None):
             now = form.cells(dict(zip(predictor.columns.names[1:], values, strict=True)))
-            found |= {index: place for place, row in doubtful[index].items() if _agree(row, now)}
+            if places := [place for place, row in doubtful[index].items() if _agree(row, now)]:
+                found[index] = places[-1]
             differing.add(index)
         if not (differing := differing - set(found)):
             return found
