@@ -196,6 +196,15 @@ def test_a_second_days_pictures_get_rows_though_they_reuse_the_names(model, phot
     assert unshift.write_predictions(model, photos, output, append=True).images == 0
 
 
+def test_a_calibrated_model_is_the_same_after_it_has_run_and_another_than_its_plain_one(model, photos, tmp_path):
+    robust, output = unshift.load(model, calibration=unshift.calibrate(model, photos)), tmp_path / "out.csv"
+    assert [unshift.write_predictions(robust, photos, output, append=True).images for _ in range(2)] == [24, 0]
+    with pytest.raises(UnshiftError, match="another model"):
+        unshift.write_predictions(model, photos, output, append=True)
+    (tmp_path / ".out.csv.keys").unlink()
+    assert unshift.write_predictions(robust, photos, output, append=True).images == 0
+
+
 def test_one_pixel_makes_another_picture(model, tmp_path):
     pixels = np.zeros((200, 200, 3), np.uint8)
     for shade in (0, 1):

@@ -19,8 +19,8 @@ from unshift.files import PathLike
 _SYSTEM_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information"})
 # What lies beside pictures and holds none, so that nobody expects it to be read.
 _COMPANIONS = re.compile(
-    r"(.*\.(txt|md|csv|tsv|xlsx?|jsonl?|ndjson|xml|ya?ml|html?|log|ini|db|py|ipynb|safetensors|resume)"
-    r"|DICOMDIR|README|LICEN[CS]E)",
+    r"(.*\.(txt|md|csv|tsv|xlsx?|jsonl?|ndjson|xml|ya?ml|html?|log|ini|db|py|ipynb|resume)"
+    r"|.*\.(safetensors|ckpt|pth?|onnx)|DICOMDIR|README|LICEN[CS]E)",
     flags=re.IGNORECASE | re.DOTALL,
 )
 _MOST_SUFFIXES_LISTED = 4

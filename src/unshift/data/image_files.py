@@ -66,7 +66,7 @@ class _Reader:
     def content_key(self, index: int) -> int:
         source = self._source(index)
         if not isinstance(source, Image.Image):
-            return file_key(Path(source))
+            return file_key(source)
         with self._pillow_lock:
             try:
                 path = file_behind(source)
@@ -75,7 +75,7 @@ class _Reader:
                 return NO_CONTENT
 
     def _source(self, index: int) -> ImageSource:
-        return self._sources[index] if self._sources else Path(self._root or "", self._files[index])
+        return self._sources[index] if self._sources else os.path.join(self._root or "", self._files[index])
 
     def _is_cut_off(self, path: PathLike) -> bool:
         """Whether the file is lost along with the folder that it was found in, or with the other files."""

@@ -1,6 +1,7 @@
 """The one shape that every source of images takes."""
 
 import hashlib
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -11,10 +12,12 @@ from numpy.typing import NDArray
 
 from unshift.data.pixels import Decoded, DeepImage
 from unshift.errors import UnshiftError
+from unshift.files import PathLike
 
 Indices = Sequence[int] | NDArray[np.integer]
 
 NO_CONTENT = 0  # the key of whatever cannot be opened
+_BLOCK_BYTES = 2**16
 
 
 @dataclass(frozen=True)
@@ -84,12 +87,16 @@ def hashed(content: bytes) -> int:
     return int.from_bytes(hashlib.sha256(content).digest())
 
 
-def file_key(path: Path) -> int:
+def file_key(path: PathLike) -> int:
     try:
-        if not path.is_file():  # a pipe would never end
+        if not os.path.isfile(path):  # a pipe would never end
             return NO_CONTENT
-        with path.open("rb", buffering=0) as file:
-            return int.from_bytes(hashlib.file_digest(file, "sha256").digest())
+        # Not `hashlib.file_digest`, which takes longer to clear its buffer than to hash a small photo.
+        total = hashlib.sha256()
+        with open(path, "rb", buffering=0) as file:
+            while block := file.read(_BLOCK_BYTES):
+                total.update(block)
+        return int.from_bytes(total.digest())
     except OSError:
         return NO_CONTENT
 
