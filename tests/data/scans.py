@@ -6,6 +6,8 @@ from pydicom import Dataset, encaps, uid
 
 _ENCODERS = {
     uid.JPEGLosslessSV1: lambda values: imagecodecs.jpeg8_encode(values, lossless=True, bitspersample=12),
+    uid.JPEGExtended12Bit: lambda values: imagecodecs.jpeg8_encode(values, level=100, bitspersample=12),
+    uid.JPEG2000Lossless: lambda values: imagecodecs.jpeg2k_encode(values, codecformat="j2k", bitspersample=12),
     uid.JPEGLSLossless: imagecodecs.jpegls_encode,
 }
 

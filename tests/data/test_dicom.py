@@ -47,6 +47,8 @@ SCANS = {
     ),
     "run lengths": (DEEP, {"syntax": uid.RLELossless}),
     "lossless JPEG": (HOUNSFIELD, {"syntax": uid.JPEGLosslessSV1} | WINDOW),
+    "12-bit JPEG": (DEEP, {"syntax": uid.JPEGExtended12Bit}),
+    "JPEG 2000": (DEEP, {"syntax": uid.JPEG2000Lossless}),
     "JPEG-LS": (DEEP, {"syntax": uid.JPEGLSLossless}),
 }
 
