@@ -19,7 +19,8 @@ from unshift.errors import UnshiftError, first_line, import_extra
 from unshift.files import OutputKind, PathLike, atomic_output, check_writable
 from unshift.models.loading import count_outputs, noise_images
 from unshift.models.model import Model, module_of
-from unshift.models.task import scores_of
+from unshift.models.outputs import place_of_scores
+from unshift.models.task import Task
 from unshift.models.task_detection import probe_task
 from unshift.modules import shadow
 from unshift.npc import NPC
@@ -41,6 +42,7 @@ def export_onnx(
     preprocessing: Preprocessing | None = None,
     labels: Sequence[str] | None = None,
     strength: float | None = None,
+    share: float | None = None,
 ) -> None:
     """Write the model as one float32 ONNX file with standard operators, from `images` of any batch size to `logits`.
 
@@ -56,6 +58,7 @@ def export_onnx(
         preprocessing: In place of the model's own.
         labels: Class names, in place of the model's own.
         strength: For a `Model`, one strength for every site, in place of its calibration's. 0 is the plain model.
+        share: For a `Model`, how much of its correction to apply, from 0 to 1, as `predict` chose it for live images.
 
     Example:
         >>> unshift.export_onnx(unshift.load("timm/resnet50.a1_in1k", calibration="ready"), "resnet50.onnx")
@@ -72,8 +75,9 @@ def export_onnx(
     if not isinstance(example, Tensor) or example.ndim != 4 or not len(example) or not example.is_floating_point():
         raise UnshiftError("The example must be a float tensor of (batch, channels, height, width).")
     example = example.detach().to("cpu", torch.float32)
-    exported = _Outputs(shadow(_module(model, strength)), example.shape[2:], as_rows=isinstance(model, Model))
-    exported.to("cpu", torch.float32).eval()
+    module = shadow(_module(model, strength, share)).to("cpu", torch.float32)
+    as_rows = isinstance(model, Model) and model.task != "none"
+    exported = _Outputs(module, example.shape[2:], _reader(model, module, example, labels), as_rows).eval()
     metadata = _metadata(model, exported, example, preprocessing, labels)
 
     graph = _convert(exported, example)
@@ -87,28 +91,42 @@ def export_onnx(
 class _Outputs(nn.Module):
     """Returns a tensor for each of its `names`."""
 
-    def __init__(self, model: nn.Module, size: Sequence[int], as_rows: bool = False) -> None:
+    def __init__(self, model: nn.Module, size: Sequence[int], task: Task, as_rows: bool) -> None:
         super().__init__()
         self.model = model
-        self.as_rows = as_rows
+        self.task, self.as_rows = task, as_rows
         self.scored = isinstance(model, NPC) and not model.size_mismatch(size)
         self.names = ["logits", "shift_score"] if self.scored else ["logits"]
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         model: Any = self.model
         output, *shift_score = model.with_shift_score(images) if self.scored else [model(images)]
-        scores = scores_of(output)
+        scores = self.task.scores(output)
         return scores.reshape(images.shape[0], -1) if self.as_rows else scores, *shift_score
 
 
-def _module(model: nn.Module, strength: float | None) -> nn.Module:
-    if strength is None:
+def _module(model: nn.Module, strength: float | None, share: float | None) -> nn.Module:
+    if strength is None and share is None:
         return model.module if isinstance(model, Model) else model
     if calibration := calibration_of(model):
-        return NPC(module_of(model), calibration, strength=strength)
-    if strength or not isinstance(model, Model):
-        raise UnshiftError("A strength needs a Model with a calibration; make one with `calibrate`, and pass it.")
+        return NPC(module_of(model), calibration, strength=strength, share=1.0 if share is None else share)
+    if strength or share or not isinstance(model, Model):
+        raise UnshiftError("A strength or a share needs a Model with a calibration; make one with `calibrate`.")
     return model.module
+
+
+@torch.no_grad()
+def _reader(model: nn.Module, module: nn.Module, example: Tensor, labels: Sequence[str] | None) -> Task:
+    """A task that finds the scores in the module's output."""
+    if isinstance(task := getattr(model, "task", None), Task):
+        return task
+    pair = example[[0, -1]]
+    try:
+        output = module(pair.clone())
+    except RuntimeError:  # the exporter says why
+        return Task()
+    names = labels or (model.classes if isinstance(model, NPC) else None)
+    return Task(place=place_of_scores(module, pair, output, [len(names)] if names else []))
 
 
 def _metadata(
@@ -130,10 +148,13 @@ def _metadata(
     if labels is not None:
         metadata["labels"] = list(labels)
     if isinstance(model, Model):
+        if model.task == "none":
+            return metadata
         task, count = model.task, count_outputs(model)
     else:
         try:
-            task, count = probe_task(exported.model, example, getattr(model, "task", None) if described else None)
+            kind = getattr(model, "task", None) if described else None
+            task, count = probe_task(exported.model, example, kind, counts=[len(labels)] if labels else [])
         except (UnshiftError, RuntimeError):  # if it cannot run at all, the exporter says why
             return metadata
     if labels is not None and len(labels) != count:

@@ -50,7 +50,8 @@ def load(
         size: The model's input, as one side or as (height, width).
         mean: What is subtracted from pixels in 0..1: one number, or one for each channel.
         std: What they are then divided by.
-        task: "multiclass", "binary" or "multilabel". Only logits for several labels an image need it.
+        task: "multiclass", "binary" or "multilabel", which only logits for several labels an image need; or "none" for
+            a model that is no classifier, such as a regressor.
         calibration: A `Calibration`, its file, "ready" for the one that ships for these weights, or "auto" for that
             one if there is one. The model then corrects each image with NP-C. Without it, the model is plain.
         resize: As in torchvision's `Resize`, before the centre's crop to `size`: the short side, or (height, width).
@@ -68,9 +69,9 @@ def load(
     names = None if classes is None else read_classes(classes)
     wants_ready = calibration in ("ready", "auto")
     found = None if wants_ready else _opened(calibration)
-    built, notes = build(source, weights)
+    given, recorded = Given(size, resize, mean, std, pixel_max), found.preprocessing if found else None
+    built, notes = build(source, weights, given.sides or (recorded.size if recorded else None))
 
-    recorded = found.preprocessing if found else None
     if wants_ready:
         found = _ready_for(built.module)
         if found is None and calibration == "ready":
@@ -85,7 +86,7 @@ def load(
             task=found.task or built.task,
         )
 
-    preprocessing = settle_preprocessing(built, notes, recorded, Given(size, resize, mean, std, pixel_max))
+    preprocessing = settle_preprocessing(built, notes, recorded, given)
     if target is not None:
         built.module.to(target)
     model = assemble(built, preprocessing, names, task)

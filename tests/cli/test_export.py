@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import onnxruntime
 import torch
@@ -9,6 +10,7 @@ from tests.cli.tiny import MODEL, PREPROCESSING, build
 from tests.models.nets import GIVEN, Ending
 from unshift.export import ONNX_FILE
 from unshift.loading import load
+from unshift.npc import ready
 
 
 def test_the_file_holds_the_corrected_model_and_its_preprocessing(calibrated, tiny_calibration, tmp_path):
@@ -28,6 +30,20 @@ def test_a_model_without_a_calibration_is_exported_plain_with_its_names(tmp_path
     assert [json.loads(metadata[key]) for key in ("labels", "task")] == [["a", "b", "c", "d"], "multilabel"]
     (tmp_path / "model.onnx").write_bytes(result.stdout_bytes)
     assert ONNX_FILE.recognises(tmp_path / "model.onnx")
+
+
+def test_a_ready_calibration_is_left_out_unless_a_share_of_it_is_asked_for(tiny_calibration, tmp_path, monkeypatch):
+    monkeypatch.setattr(ready, "FOLDER", tmp_path)
+    shutil.copy(tiny_calibration, tmp_path / "some--model.safetensors")
+    images, half = (
+        torch.randn(3, 3, 16, 16),
+        unshift.NPC(build(), unshift.Calibration.load(tiny_calibration), share=0.5),
+    )
+    assert not torch.allclose(half(images), build().eval()(images), atol=1e-3)
+    for asked, expected in {(): build().eval(), ("--calibration", "ready", "--share", 0.5): half}.items():
+        file = succeed("export", *MODEL, *PREPROCESSING, *asked, "-o", "-").stdout_bytes
+        logits = onnxruntime.InferenceSession(file).run(None, {"images": images.numpy()})[0]
+        torch.testing.assert_close(torch.from_numpy(logits), expected(images), atol=1e-4, rtol=1e-4)
 
 
 def test_a_squeezed_sigmoid_is_exported_as_one_column(tmp_path):

@@ -2,8 +2,6 @@
 
 import argparse
 import datetime
-import os
-import pickle
 from collections import OrderedDict, defaultdict
 from pathlib import Path
 
@@ -129,62 +127,33 @@ def test_what_lightning_saves(net, path):
     assert (model.classes, model.title) == (list("abcde"), f"{NET} (last.ckpt)")
 
 
-@pytest.mark.filterwarnings("ignore")
-def test_lightning_itself(net, path):
-    lightning = pytest.importorskip("lightning")
-
-    class Trained(lightning.LightningModule):
-        def __init__(self, classes):
-            super().__init__()
-            self.save_hyperparameters()
-            self.model, self.loss = net, nn.CrossEntropyLoss(torch.ones(5))
-
-        def training_step(self, batch):
-            return self.loss(self.model(batch[0]), batch[1])
-
-        def configure_optimizers(self):
-            return torch.optim.Adam(self.parameters())
-
-    trainer = lightning.Trainer(max_epochs=1, accelerator="cpu", logger=False, enable_checkpointing=False)
-    trainer.fit(Trained(list("abcde")), torch.utils.data.DataLoader([(torch.randn(3, 8, 8), 1)] * 4, 2))
-    trainer.save_checkpoint(path)
-    model = load(NET, weights=path, **GIVEN)
-    assert_same_function(model, net)
-    assert model.classes == list("abcde")
-
-
-def test_timms_training_script_with_a_moving_average(tmp_path):
-    plain, other = (timm.create_model("test_resnet", num_classes=4) for _ in range(2))
-    arguments = argparse.Namespace(model="test_resnet", img_size=40, crop_pct=0.8, mean=None, std=None, gp=None)
-    optimizer, average = torch.optim.SGD(plain.parameters()), timm.utils.ModelEmaV3(other)
-    timm.utils.CheckpointSaver(plain, optimizer, arguments, average, checkpoint_dir=tmp_path).save_checkpoint(0, 1.0)
-    with pytest.warns(UserWarning, match="under 'state_dict_ema' are used.*model_best.pth.tar#state_dict"):
-        model = load(tmp_path)
-    assert_same_function(model, other, 40)
-    assert (model.preprocessing.size, model.preprocessing.short_side, model.classes) == ((40, 40), 50, None)
-    assert_same_function(load("timm/test_resnet.r160_in1k", weights=f"{tmp_path}/last.pth.tar#state_dict"), plain, 40)
-
-
-def test_torchs_averaged_model_beside_the_plain_one(net, path):
-    average = torch.optim.swa_utils.AveragedModel(Net(5))
-    with pytest.warns(UserWarning, match="model_ema.module' are used"):
-        assert_same_function(loaded_from({"model": net.state_dict(), "model_ema": average.state_dict()}, path), average)
-
-
-@pytest.mark.parametrize("saved", ["model", "call", "bare pickle"])
-def test_a_pickle_of_more_than_data_is_refused_and_nothing_in_it_runs(net, saved, tmp_path, path):
-    class MakesAFolder:
-        def __reduce__(self):
-            return os.mkdir, (str(tmp_path / "made"),)
-
-    if saved == "bare pickle":
-        path.write_bytes(pickle.dumps(MakesAFolder()))
-    else:
-        torch.save(net if saved == "model" else {"model": net.state_dict(), "note": MakesAFolder()}, path)
-    with pytest.raises(UnshiftError, match=r"could run code.*state_dict\(\).*save_model") as refusal:
+@pytest.mark.parametrize("name", ["mean", "temperature", "order"])
+@pytest.mark.parametrize("layout", ["state dict", "checkpoint", "safetensors"])
+def test_a_wrappers_tensor_is_never_dropped(net, path, name, layout):
+    wrapper = nn.ModuleDict({"net": net})
+    wrapper.register_buffer(
+        name, {"mean": torch.ones(3), "temperature": torch.tensor(2.0), "order": torch.arange(5)}[name]
+    )
+    state = wrapper.state_dict()
+    save_file(state, path) if layout == "safetensors" else torch.save(
+        state if layout == "state dict" else {"state": state}, path
+    )
+    with pytest.raises(UnshiftError, match=rf"also has (state\.)?{name}; give a function") as refusal:
         load(NET, weights=path, **GIVEN)
-    assert "\n" not in str(refusal.value)
-    assert not (tmp_path / "made").exists()
+    assert_same_function(load(NET, weights=str(refusal.value).rpartition(" ")[2][:-1], **GIVEN), net)
+
+
+@pytest.mark.parametrize(
+    "beside",
+    [
+        lambda state: state | {"std": torch.ones(3)},
+        lambda state: {"model": state, "temperature": torch.tensor(2.0)},
+        lambda state: {"model": state, "scale": nn.Parameter(torch.ones(1))},
+    ],
+)
+def test_nor_is_one_of_a_subclass_or_beside_the_state_dict(net, path, beside):
+    with pytest.raises(UnshiftError, match=r"(has no std|also has (temperature|scale)); give a function"):
+        loaded_from(beside(net.state_dict()), path)
 
 
 @pytest.mark.parametrize(

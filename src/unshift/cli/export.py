@@ -1,17 +1,24 @@
 """`unshift export`"""
 
-from typer import Context
+from pathlib import Path
+from typing import Annotated
+
+from typer import Context, Option
 
 from unshift.cli import inputs, options
 from unshift.cli.console import note
 from unshift.files import check_writable
+
+_CALIBRATION = "A file from `unshift calibrate`, or ready for the one that ships for the model. Default: none."
+_SHARE = "How much of the correction to apply, from 0 to 1: what `unshift predict` chose for the live images."
 
 
 def export(
     context: Context,
     model: options.Model,
     output: options.Output,
-    calibration: options.CalibrationFile = None,
+    calibration: Annotated[Path | None, Option("--calibration", metavar="FILE", help=_CALIBRATION)] = None,
+    share: Annotated[float | None, Option("--share", metavar="X", min=0, max=1, help=_SHARE)] = None,
     strength: options.Strength = None,
     weights: options.Weights = None,
     classes: options.Classes = None,
@@ -24,8 +31,8 @@ def export(
 ) -> None:
     """Write the model as an ONNX file.
 
-    With a calibration it is corrected, and also gives each image's shift score. The file has standard operators only,
-    takes any batch size, and holds the preprocessing, class names and task in its metadata.
+    It is the plain model unless you give a calibration: then it is corrected, and also gives each image's shift score.
+    The file has standard operators only, takes any batch size, and holds the preprocessing, class names and task.
     It is checked in ONNX Runtime before it takes its name.
 
     Example:
@@ -34,9 +41,9 @@ def export(
     from unshift.export import ONNX_FILE, export_onnx
 
     check_writable(output, ONNX_FILE)
-    loaded = inputs.open_model(context, calibration=calibration or "auto")
+    loaded = inputs.open_model(context, calibration=calibration or ("auto" if strength or share else None))
     note("Exporting; a large model takes a few minutes.")
-    export_onnx(loaded, output, strength=strength)
+    export_onnx(loaded, output, strength=strength, share=share)
     note(f"Exported {loaded.title} to {output}, and checked it in ONNX Runtime.")
     if loaded.plain is loaded:
-        note("It is the plain model, without a correction: `unshift calibrate` makes a file for --calibration.")
+        note("It is the plain model, without a correction: --calibration adds one.")

@@ -20,7 +20,6 @@ from unshift.models.architectures import Built
 from unshift.models.classes import names_in
 from unshift.models.hub_files import HubFiles
 from unshift.models.matching import load_into
-from unshift.models.pickles import unreadable
 from unshift.models.quiet import quiet_transformers
 from unshift.models.task import not_a_classifier
 from unshift.models.weights import read_weights
@@ -36,7 +35,7 @@ def from_hub(name: str, *, pretrained: bool) -> Built:
     """A model of the Hugging Face hub, or in a folder with its layout."""
     is_timms = name.startswith("timm/") and not Path(name).is_dir()
     if is_timms and not pretrained and (name in timm_ids() or name[5:] in timm.list_models()):
-        return from_config(name, timm_config({"model": name[5:]}))
+        return from_config(name, timm_config(name[5:]))
     try:
         files = HubFiles(name)
     except UnshiftError as error:
@@ -63,17 +62,12 @@ def timm_ids() -> list[str]:
     return [f"timm/{name}" for name in timm.list_pretrained()]
 
 
-def timm_config(arguments: dict[str, Any]) -> dict[str, Any]:
-    """The config.json of a model that timm's training script made with these arguments."""
-    name = arguments["model"].removeprefix("hf-hub:").removeprefix("hf_hub:").removeprefix("timm/")
+def timm_config(name: str) -> dict[str, Any]:
+    """The config.json of one of timm's own models."""
     with _explained(name):
         if not timm.is_model(name):
             raise unknown_name("timm model", name, timm.list_models())
-        stock = timm.get_pretrained_cfg(name).to_dict()
-        data = timm.data.resolve_data_config(arguments, pretrained_cfg=stock)
-        options = {"global_pool": arguments.get("gp"), "in_chans": data["input_size"][0]}
-        options = {key: value for key, value in options.items() if value} | (arguments.get("model_kwargs") or {})
-    return {"architecture": name.partition(".")[0], "pretrained_cfg": stock | data, "model_args": options}
+        return {"architecture": name.partition(".")[0], "pretrained_cfg": timm.get_pretrained_cfg(name).to_dict()}
 
 
 @contextmanager
@@ -83,7 +77,10 @@ def _explained(name: str) -> Iterator[None]:
     except UnshiftError:
         raise
     except pickle.UnpicklingError as error:
-        raise unreadable(f"The weights file of {name}", error) from error
+        raise UnshiftError(
+            f"The weights of {name} are a pickle of more than data, which could run code, so they were not opened; "
+            "save the model again with save_pretrained."
+        ) from error
     except Exception as error:  # each library reports a damaged or foreign model in its own way
         if is_out_of_memory(error):
             raise

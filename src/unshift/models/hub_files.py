@@ -6,7 +6,8 @@ import huggingface_hub
 from huggingface_hub import errors
 
 from unshift.errors import UnshiftError, first_line
-from unshift.models.weights import HUB_WEIGHTS, require_within_limit, shard_names
+from unshift.models.pickles import is_pickle, require_whole
+from unshift.models.weights import HUB_WEIGHTS, WEIGHTS, require_within_limit, shard_names
 
 
 class HubFiles:
@@ -44,7 +45,10 @@ class HubFiles:
         if (found := self.find(*HUB_WEIGHTS)) is None:
             raise UnshiftError(f"The model {self.name} has no model.safetensors or pytorch_model.bin.")
         names = shard_names(found) if found.suffix == ".json" else []
-        require_within_limit([found, *(self.find(name) or found.with_name(name) for name in names)], self.name)
+        files = [found, *(self.find(name) or found.with_name(name) for name in names)]
+        require_within_limit(files, self.name)
+        for file in filter(is_pickle, files):
+            require_whole(file, WEIGHTS.max_bytes)
         return found
 
     def _download(self, file: str) -> Path | None:

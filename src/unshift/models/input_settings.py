@@ -27,6 +27,10 @@ class Given:
     std: float | Sequence[float] | None = None
     pixel_max: float | None = None
 
+    @property
+    def sides(self) -> tuple[int, int] | None:
+        return None if self.size is None else _validated({"size": _listed(self.size, 2), "mean": [0], "std": [1]}).size
+
 
 def settle_preprocessing(built: Built, notes: Notes, recorded: Preprocessing | None, given: Given) -> Preprocessing:
     base = _preferred(built.preprocessing, recorded)
@@ -34,13 +38,16 @@ def settle_preprocessing(built: Built, notes: Notes, recorded: Preprocessing | N
         base = None  # a colour recipe says nothing about a grey model
     assumed = recorded is None and built.assumed
     noted = Notes() if recorded else notes
-    size = noted.size if given.size is None else _listed(given.size, 2)
+    size = _listed(given.size, 2) if given.size is not None else noted.size or (built.size if assumed else None)
+    resize = noted.resize if given.resize is None and size and tuple(size) == noted.size else given.resize
     mean, std = _listed(given.mean) or noted.mean, _listed(given.std) or noted.std
     if base is None and not (mean and std and size):
         cause = f"Nothing says how to prepare images for {built.name}"
         if built.config and built.preprocessing is None:
             cause = f"{built.name} has no image processor whose pixels a resize, a crop and a normalisation can match"
-        raise UnshiftError(f"{cause}; give --size, --mean and --std (for pixels in 0..1, --mean 0 --std 1).")
+        missing = [name for name, value in {"size": size, "mean": mean, "std": std}.items() if not value]
+        example = "" if mean or std else " (for pixels in 0..1, --mean 0 --std 1)"
+        raise UnshiftError(f"{cause}; give {_flags(missing)}{example}.")
 
     if given.mean is not None and mean and max(mean) > 1:
         raise UnshiftError(f"The mean and std are for pixels in 0..1, and {max(mean):g} is not; divide both by 255.")
@@ -55,25 +62,23 @@ def settle_preprocessing(built: Built, notes: Notes, recorded: Preprocessing | N
     if given.pixel_max is not None:
         fields["pixel_max"] = given.pixel_max
     preprocessing = _validated(fields)
-    if given.resize is not None:
-        preprocessing = _validated(fields | _STRETCH | _resizing(given.resize))
-        if any(scaled < side for scaled, side in zip(_listed(given.resize, 2), preprocessing.size, strict=True)):
-            raise UnshiftError(f"Cannot resize to {given.resize}, which is smaller than the size {preprocessing.size}.")
+    if resize is not None:
+        preprocessing = _validated(fields | _STRETCH | _resizing(resize))
+        if any(scaled < side for scaled, side in zip(_listed(resize, 2), preprocessing.size, strict=True)):
+            raise UnshiftError(f"Cannot resize to {resize}, which is smaller than the size {preprocessing.size}.")
     elif base and preprocessing.size != base.size:
         # Weights of another size were not trained by the architecture's recipe, so its crop says nothing about them.
-        is_own_recipe = assumed and not notes.timm
-        preprocessing = _validated(fields | (_STRETCH if is_own_recipe else _scaled(base, preprocessing.size)))
+        preprocessing = _validated(fields | (_STRETCH if assumed else _scaled(base, preprocessing.size)))
+    if noted.interpolation and given.resize is None:
+        preprocessing = preprocessing.model_copy(update={"interpolation": noted.interpolation})
 
     if preprocessing.channels not in (1, 3):
         raise UnshiftError(
             f"Images are read as grey or RGB, so {built.name} cannot get {preprocessing.channels} channels."
         )
-    if assumed and not (mean and std) and not notes.timm:
-        warnings.warn(
-            f"These weights do not say how their input is prepared, so images are {_in_words(preprocessing)}; give "
-            "--size, --resize, --mean and --std if they were trained otherwise.",
-            stacklevel=3,
-        )
+    if assumed and not (size and mean and std):
+        said = {"size": size, "resize": resize, "mean": mean, "std": std}
+        _warn_of_assumed([name for name, value in said.items() if value is None], preprocessing)
     return preprocessing
 
 
@@ -120,7 +125,19 @@ def _validated(fields: dict[str, Any]) -> Preprocessing:
         raise UnshiftError(f"Cannot use this {field}: {problem['msg'].lower()}.") from error
 
 
-def _in_words(preprocessing: Preprocessing) -> str:
+def _warn_of_assumed(missing: list[str], preprocessing: Preprocessing) -> None:
     fitted = "cropped" if preprocessing.short_side or preprocessing.stretch_to else "stretched"
     height, width = preprocessing.size
-    return f"{fitted} to {height}x{width}, with mean {preprocessing.mean} and std {preprocessing.std}"
+    taken = [f"{fitted} to {height}x{width}"] if {"size", "resize"} & set(missing) else []
+    statistics = [f"{name} {getattr(preprocessing, name)}" for name in ("mean", "std") if name in missing]
+    taken += [f"normalised with {' and '.join(statistics)}"] if statistics else []
+    warnings.warn(
+        f"These weights do not say how their input is prepared, so images are {', and '.join(taken)}; give "
+        f"{_flags(missing)} if they were trained otherwise.",
+        stacklevel=4,
+    )
+
+
+def _flags(names: list[str]) -> str:
+    *flags, last = (f"--{name}" for name in names)
+    return f"{', '.join(flags)} and {last}" if flags else last

@@ -1,53 +1,40 @@
-"""Finding a model's weights among the tensors of a file, and saying what differs if they are not there."""
+"""Fitting a model to the weights of a file, and saying what differs if it cannot take them."""
 
 import re
-import warnings
-from collections import Counter
-from collections.abc import Collection
 from itertools import islice
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from unshift.errors import UnshiftError, first_line
+from unshift.models.parametrisations import parametrise_as_in
 from unshift.models.quiet import quiet_transformers
+from unshift.models.tying import tie_as_in
+from unshift.models.weight_sets import State, WeightSet, choose_set, could_matter
 from unshift.models.weights import Weights
-
-State = dict[str, Tensor]
-
-# What a training wrapper keeps beside the model, and that takes no part in a prediction.
-_BYSTANDER = re.compile(r"loss|criteri|metric|teacher|discriminator", re.IGNORECASE)
-_AVERAGED = re.compile(r"(?<![a-z])(ema|swa|averaged?)(?![a-z])|Ema|EMA")
 
 
 def load_into(model: nn.Module, weights: Weights, architecture: str) -> None:
     """Give the model these weights, resizing its head and its input if they have other classes or are grey."""
-    stored = {name.replace("_orig_mod.", ""): tensor for name, tensor in weights.state.items()}  # from torch.compile
-    model = _innermost(model, stored)
-    chosen, *others = _prefixes(model.state_dict(), stored)
-    state = _under(chosen, stored)
-    state = _with_stock_head(model, state)
+    model = _innermost(model, weights.in_use)
+    chosen = choose_set(model.state_dict(), weights)
+    computed = {name.removeprefix(chosen.prefix): tensor for name, tensor in weights.computed.items()}
+    state = parametrise_as_in(model, chosen.state, computed)
+    state = tie_as_in(model, _with_stock_head(model, state))
     _resize_heads(model, state)
     _make_grey(model, state)
     state = _as_transformers_names(model, state)
 
-    outside = {name: tensor for name, tensor in stored.items() if not name.startswith((chosen, *others))}
-    state = {name: tensor for name, tensor in state.items() if not _in_other_set(chosen + name, chosen, others)}
-    if difference := _own_head(model, state, architecture) or _difference(model, state, outside):
+    if difference := _own_head(model, state, architecture) or _difference(model, state) or _around(chosen, weights):
         raise UnshiftError(f"The weights in {weights.path} do not fit {architecture}: {difference}.")
+    whole = model.state_dict()  # it carries the layers' versions, which some insist on
+    whole.update(state)
     try:
-        model.load_state_dict(state, strict=False)
+        model.load_state_dict(whole, strict=False)
     except RuntimeError as error:
         cause = first_line(RuntimeError(str(error).partition("\n")[2]))
         raise UnshiftError(f"The weights in {weights.path} cannot be used as they are stored ({cause}).") from error
-
-    if other := next((prefix for prefix in others if not _equal(_under(chosen, stored), _under(prefix, stored))), None):
-        warnings.warn(
-            f"{weights.path} holds more than one set of weights. Those {_place(chosen)} are used; for those "
-            f"{_place(other)}, give {weights.path}#{other[:-1]}.",
-            stacklevel=2,
-        )
 
 
 def _innermost(model: nn.Module, stored: State) -> nn.Module:
@@ -57,39 +44,6 @@ def _innermost(model: nn.Module, stored: State) -> nn.Module:
     if len(tops) != 1 or inner is None or any(top in name.split(".") for name in stored):
         return model
     return _innermost(inner, stored) if list(inner.children()) else model
-
-
-def _prefixes(expected: Collection[str], stored: State) -> list[str]:
-    """Each prefix under which the file has as many of the model's keys as anywhere. A moving average comes first."""
-    found: Counter[str] = Counter()
-    for name, tensor in stored.items():
-        starts = [0, *(dot.end() for dot in re.finditer(r"\.", name))]
-        # A moving average may leave out BatchNorm's counters.
-        found.update(name[:start] for start in starts if name[start:] in expected and tensor.is_floating_point())
-    most = max(found.values(), default=0)
-    prefixes = [prefix for prefix, count in found.items() if count == most] or [""]
-    if "" in prefixes:  # no key could name these, so they are the ones that the file is about
-        return ["", *(prefix for prefix in prefixes if prefix)]
-    return sorted(
-        prefixes,
-        key=lambda prefix: (bool(_BYSTANDER.search(prefix)), not _AVERAGED.search(prefix), "best" not in prefix),
-    )
-
-
-def _under(prefix: str, stored: State) -> State:
-    return {name.removeprefix(prefix): tensor for name, tensor in stored.items() if name.startswith(prefix)}
-
-
-def _in_other_set(name: str, chosen: str, others: list[str]) -> bool:
-    return any(len(other) > len(chosen) and name.startswith(other) for other in others)
-
-
-def _equal(one: State, other: State) -> bool:
-    return all(torch.equal(tensor, other[name]) for name, tensor in one.items() if name in other)
-
-
-def _place(prefix: str) -> str:
-    return f"under {prefix[:-1]!r}" if prefix else "at its top"
 
 
 def _head(model: nn.Module) -> tuple[str, nn.Linear] | None:
@@ -119,7 +73,7 @@ def _with_stock_head(model: nn.Module, state: State) -> State:
 
 def _resize_heads(model: nn.Module, state: State) -> None:
     # Resizing a layer that is not a head leaves the next layer's input wrong, which `_difference` reports.
-    for name, layer in model.named_modules():
+    for name, layer in model.named_modules(remove_duplicate=False):
         stored = state.get(f"{name}.weight")
         if stored is None or not isinstance(layer, nn.Linear | nn.Conv2d):
             continue
@@ -165,7 +119,7 @@ def _own_head(model: nn.Module, state: State, architecture: str) -> str | None:
     differing = [
         name
         for name in expected.keys() ^ state.keys()
-        if not name.endswith("num_batches_tracked") and (name in expected or _is_layer(name, state[name], model))
+        if not name.endswith("num_batches_tracked") and (name in expected or _is_surplus(name, state, model))
     ]
     if not all(name.startswith(f"{block}.") for name in differing):
         block = block.rpartition(".")[0]
@@ -175,7 +129,7 @@ def _own_head(model: nn.Module, state: State, architecture: str) -> str | None:
         return None
     layers = ", ..., ".join(f"nn.Linear({weight.shape[1]}, {weight.shape[0]})" for weight in linear)
     if architecture.startswith("torchvision:"):
-        stock = f"torchvision.models.{architecture.removeprefix('torchvision:')}()"
+        stock = f"torchvision.models.{architecture.removeprefix('torchvision:').partition(',')[0]}()"
     else:
         stock = f"timm.create_model({architecture[5:]!r})" if architecture.startswith("timm/") else "..."
     place = re.sub(r"\.(\d+)", r"[\1]", block)
@@ -186,32 +140,29 @@ def _own_head(model: nn.Module, state: State, architecture: str) -> str | None:
     )
 
 
-def _difference(model: nn.Module, state: State, outside: State) -> str | None:
+def _difference(model: nn.Module, state: State) -> str | None:
     expected = model.state_dict()
-    # safetensors stores tied weights under one of their names, and inference never reads BatchNorm's counter.
-    filled = {tensor.data_ptr() for name, tensor in expected.items() if name in state}
     for name, tensor in expected.items():
         if name not in state:
-            if tensor.data_ptr() not in filled and not name.endswith("num_batches_tracked"):
+            if not name.endswith("num_batches_tracked"):  # inference never reads it
                 return f"the file lacks {name}"
         elif state[name].shape != tensor.shape:
-            return f"{name} has shape {tuple(state[name].shape)}, and the model's has {tuple(tensor.shape)}"
-    extra = [name for name, tensor in state.items() if name not in expected and _is_layer(name, tensor, model)]
-    if extra:
-        return f"the model has no {extra[0]}"
-    if around := [name for name, tensor in outside.items() if _is_layer(name, tensor)]:
-        return (
-            f"the file also has the layer {around[0]}; give a function that builds all of it, as --model module:build"
-        )
+            advice = "; give the --size that they were trained at" * name.endswith(("pos_embed", "position_bias_table"))
+            return f"{name} has shape {tuple(state[name].shape)}, and the model's has {tuple(tensor.shape)}{advice}"
+    if extra := [name for name in state if name not in expected and _is_surplus(name, state, model)]:
+        return f"the model has no {extra[0]}; give a function that builds all of it, as --model module:build"
     return None
 
 
-def _is_layer(name: str, tensor: Tensor, model: nn.Module | None = None) -> bool:
-    """Whether a tensor that the model lacks could change a prediction, as a loss's or a metric's buffer cannot."""
-    if _BYSTANDER.search(name) or not tensor.is_floating_point():
-        return False
-    leaf = name.rpartition(".")[2]
-    if model is not None and (name.partition(".")[0] in dict(model.named_children()) or tensor.ndim > 2):
-        return True
-    normalises = leaf.endswith(("mean", "std")) and tensor.ndim > 2
-    return normalises or leaf in ("bias", "running_var") or (leaf == "weight" and tensor.ndim > 1)
+def _is_surplus(name: str, state: State, model: nn.Module) -> bool:
+    return could_matter(name, state[name], inside=name.partition(".")[0] in dict(model.named_children()))
+
+
+def _around(chosen: WeightSet, weights: Weights) -> str | None:
+    if not chosen.around:
+        return None
+    name = chosen.around[0]
+    return (
+        f"the file also has {'the layer ' * name.endswith('.weight')}{name}; give a function that builds all of it, "
+        f"as --model module:build, or if it changes no answer, give {weights.path}#{chosen.prefix[:-1]}"
+    )

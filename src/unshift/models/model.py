@@ -10,6 +10,7 @@ from unshift.data.loading import load_batches
 from unshift.data.preprocessing import Preprocessing
 from unshift.data.sources import ImageSources, open_images
 from unshift.files import PathLike
+from unshift.models.parametrisations import computed_weights
 from unshift.models.task import Task
 from unshift.models.task_detection import probe_task
 from unshift.models.weights import WeightsRecord, write_weights
@@ -24,7 +25,7 @@ class Model(nn.Module):
     Attributes:
         module: The network, with its correction if the model has a calibration.
         classes: The name of each class, or None if nothing names them. A binary model has two: no, then yes.
-        task: "multiclass", "binary" or "multilabel". It also turns logits into probabilities and decisions.
+        task: "multiclass", "binary", "multilabel" or "none". It also turns logits into probabilities and decisions.
         preprocessing: How an image becomes the module's input.
         name: The architecture, as `load` takes it; for a folder or a module, its own name.
         learnt_from: The hex digests of the pictures that `adapt` trained it on, which are no evidence for it.
@@ -93,7 +94,7 @@ class Model(nn.Module):
             config=plain.config,
             learnt_from=sorted(plain.learnt_from),
         )
-        write_weights(path, plain.module.state_dict(), record)
+        write_weights(path, plain.module.state_dict(), computed_weights(plain.module), record)
 
     def replace(self, **changes: Any) -> "Model":
         """A plain model that differs in these arguments of the constructor, and shares the rest."""
@@ -107,4 +108,7 @@ def module_of(model: nn.Module) -> nn.Module:
 
 def task_of(model: nn.Module, images: Tensor) -> Task:
     """A Model's task, or the one that a bare module shows on this batch. One that is no classifier is refused."""
-    return model.task if isinstance(model, Model) else probe_task(shadow(model), images)[0]
+    if not isinstance(model, Model):
+        return probe_task(shadow(model), images)[0]
+    model.task.require_classifier()
+    return model.task

@@ -14,13 +14,14 @@ from unshift.data.preprocessing import MAX_SIDE, Preprocessing
 Transform = Callable[[Image.Image], Tensor]
 
 _TOLERANCE = 1.0  # the mean difference in levels of 255: resampling libraries round differently
-_INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "lanczos")
+INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "lanczos")
 
 
-def from_timm(module: Any) -> Preprocessing | None:
+def from_timm(source: Any) -> Preprocessing | None:
+    """From a timm module, or from the data config of one."""
     import timm
 
-    config = timm.data.resolve_model_data_config(module)
+    config = source if isinstance(source, dict) else timm.data.resolve_model_data_config(source)
     channels, *size = config["input_size"]
     if channels == 1 and len(config["mean"]) == 3:  # the colour model's statistics, which timm's transform cannot take
         return None
@@ -59,7 +60,7 @@ def _matched(
     std = 1 / (white - black)
     colour = {"mean": _rounded(-black * std), "std": _rounded(std), "bgr": bool(((red - black) * std).argmax() == 2)}
 
-    probes = [_probe(mode, 300, 450), _probe(mode, 375, 300)]
+    probes = [probe_image(mode, 300, 450), probe_image(mode, 375, 300)]
     wanted = [transform(probe) for probe in probes]
     if any(each.shape[1:] != size for each in wanted):
         return None
@@ -69,7 +70,7 @@ def _matched(
         return 255 * ((own - torch.stack(wanted)) * std[:, None, None]).abs().mean().item()
 
     # torchvision, which most processors resize with, may put bicubic in the place of Lanczos.
-    for resampling in dict.fromkeys([interpolation if interpolation in _INTERPOLATIONS else "bicubic", "bicubic"]):
+    for resampling in dict.fromkeys([interpolation if interpolation in INTERPOLATIONS else "bicubic", "bicubic"]):
         fields: dict[str, Any] = {"size": size, "interpolation": resampling, **colour}
         best = min((Preprocessing(**fields | scaling) for scaling in _scalings(scaled, crop_down)), key=difference)
         if difference(best) < _TOLERANCE:
@@ -85,7 +86,7 @@ def _scalings(scaled: Iterable[tuple[int, ...]], crop_down: bool) -> Iterator[di
             yield {"stretch_to": sides, "crop_down": crop_down}
 
 
-def _probe(mode: str, height: int, width: int) -> Image.Image:
+def probe_image(mode: str, height: int, width: int) -> Image.Image:
     """Blotches, on which a shift by one pixel shows at any size."""
     noise = np.random.default_rng(0).integers(256, size=(height // 10, width // 10, 3), dtype=np.uint8)
     return Image.fromarray(noise).resize((width, height), Image.Resampling.BILINEAR).convert(mode)

@@ -4,6 +4,7 @@ import copy
 import json
 import os
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
@@ -14,7 +15,7 @@ from torch import nn
 from unshift.errors import UnshiftError, unknown_name
 from unshift.files import PathLike
 from unshift.models import processors
-from unshift.models.architectures import BUILT_IN, Built, built_in, from_factory, from_torchvision, is_torchvisions_file
+from unshift.models.architectures import BUILT_IN, Built, built_in, from_factory, from_torchvision
 from unshift.models.checkpoints import Notes, notes_in
 from unshift.models.classes import names_in
 from unshift.models.matching import load_into
@@ -24,8 +25,13 @@ from unshift.models.weights import HUB_WEIGHTS, Weights, read_weights
 from unshift.modules import shadow
 
 
-def build(source: PathLike | nn.Module, weights: PathLike | None) -> tuple[Built, Notes]:
-    """A module of our own in eval mode, with what is known about it, and what its weights' file notes."""
+def build(
+    source: PathLike | nn.Module, weights: PathLike | None, size: Sequence[int] | None = None
+) -> tuple[Built, Notes]:
+    """A module of our own in eval mode, with what is known about it, and what its weights' file notes.
+
+    `size` is the height and width of its input, if the user has said.
+    """
     if not isinstance(source, str | os.PathLike | nn.Module):
         raise UnshiftError(f"The model must be a name, a path or a torch.nn.Module, not {type(source).__name__}.")
     with torch.random.fork_rng(devices=[]):
@@ -39,10 +45,17 @@ def build(source: PathLike | nn.Module, weights: PathLike | None) -> tuple[Built
         else:
             stored = None if weights is None else read_weights(weights)
             built = _from_module(source) if isinstance(source, nn.Module) else _from_name(os.fspath(source), stored)
+        notes = Notes()
         if stored is not None:
+            is_ours = built.config is not None and not isinstance(source, nn.Module)
+            if is_ours:
+                from unshift.models import rebuilding  # timm is slow to import
+
+                built = rebuilding.as_trained(built, stored, size)
             load_into(built.module, stored, built.name)
+            built, notes = _with_weights(replace(built, weights_file=stored.path.name), stored, is_ours)
     built.module.eval()
-    return (built, Notes()) if stored is None else _with_weights(replace(built, weights_file=stored.path.name), stored)
+    return built, notes
 
 
 def _is_weights_file(name: str, weights: PathLike | None) -> bool:
@@ -72,11 +85,11 @@ def _described_by(stored: Weights) -> Built:
             raise UnshiftError(f"{stored.path} is for code of your own; use {how}.")
         return _from_name(name, stored)
 
-    from unshift.models import hub  # timm is slow to import
+    from unshift.models import hub, timm_training  # timm is slow to import
 
     if record and record.config:
         return hub.from_config(record.architecture, record.config)
-    config = hub.timm_config(stored.notes.timm or {})
+    config = hub.timm_config(timm_training.model_name(stored.notes.timm or {}))
     return hub.from_config(f"timm/{config['architecture']}", config)
 
 
@@ -87,9 +100,9 @@ def _from_name(name: str, stored: Weights | None) -> Built:
         if name in BUILT_IN:
             if stored is None:
                 raise UnshiftError(f"The model {name} needs --weights; `unshift train` makes them.")
-            return built_in(name, stored.state)
+            return built_in(name, stored.in_use)
         if name.startswith("torchvision:"):
-            return from_torchvision(name.removeprefix("torchvision:"), pretrained=stored is None)
+            return from_torchvision(name, stored)
         if re.search(r":[\w.]+$", name):
             return _with_own_settings(from_factory(name))
 
@@ -131,22 +144,29 @@ def _with_own_settings(built: Built) -> Built:
     return replace(built, module=module, classes=[names or []])
 
 
-def _with_weights(built: Built, stored: Weights) -> tuple[Built, Notes]:
+def _with_weights(built: Built, stored: Weights, may_rebuild: bool) -> tuple[Built, Notes]:
     """The architecture's class names and task are those of its stock weights, so other weights bring their own."""
     built = replace(built, learnt_from=frozenset(stored.record.learnt_from if stored.record else ()))
     if record := stored.record:
         built = replace(built, preprocessing=record.preprocessing, assumed=False)
         return replace(built, classes=[record.labels or []], task=record.task), Notes()
-    if built.name.startswith("torchvision:") and is_torchvisions_file(built.name.partition(":")[2], stored.path):
+    if built.published:
         return built, Notes()
     notes, preprocessing = stored.notes, None
-    if beside := _config_beside(stored):
-        from unshift.models import hub  # timm is slow to import
+    if notes.timm:
+        from unshift.models import timm_training  # timm is slow to import
 
-        noted = notes_in(beside)
+        built = replace(built, preprocessing=(preprocessing := timm_training.preprocessing(notes.timm, built.module)))
+    elif beside := _config_beside(stored):
+        from unshift.models import hub, rebuilding
+
+        noted, own = notes_in(beside), None
         notes = Notes(noted.classes, noted.task)
-        with suppress(UnshiftError), torch.random.fork_rng(devices=[]):
-            preprocessing = hub.from_hub(str(stored.path.parent), pretrained=False).preprocessing
+        with suppress(UnshiftError):
+            preprocessing = (own := hub.from_hub(str(stored.path.parent), pretrained=False)).preprocessing
+        if own and may_rebuild and rebuilding.is_same_kind(own.config or {}, built.config or {}):
+            load_into(own.module, stored, built.name)  # it may differ in what no shape shows, such as its pooling
+            built = replace(built, module=own.module, config=own.config)
     is_stock = built.config is not None or built.name.startswith("torchvision:")
     classes = [*notes.classes, *(() if is_stock else built.classes)]
     built = replace(built, preprocessing=preprocessing or built.preprocessing, assumed=preprocessing is None)

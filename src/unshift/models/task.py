@@ -1,6 +1,8 @@
 """What a model's output means. Every softmax, argmax and loss on an output is here."""
 
 from collections.abc import Mapping
+from functools import reduce
+from operator import getitem
 from typing import Any, Self
 
 import torch
@@ -9,7 +11,9 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy,
 
 from unshift.errors import UnshiftError, unknown_name
 
-KINDS = ("multiclass", "binary", "multilabel")
+KINDS = ("multiclass", "binary", "multilabel", "none")
+
+Place = tuple[Any, ...]  # the keys and indices that lead into a model's output
 
 _LEAST_PROBABILITY = 1e-30
 
@@ -18,20 +22,31 @@ class Task(str):
     """The kind of task, which is also its value as a string. `activated` if the model ends in its softmax or sigmoid.
 
     `logits` brings any output to one score a class, so a binary model has two. The other methods take those.
+    `place` leads to the scores in an output that has other things first. A model of the kind "none" has no scores.
     """
 
     activated: bool
+    place: Place
 
-    def __new__(cls, kind: str = "multiclass", activated: bool = False) -> Self:
+    def __new__(cls, kind: str = "multiclass", activated: bool = False, place: Place = ()) -> Self:
         if kind not in KINDS:
             raise unknown_name("task", kind, KINDS)
         task = super().__new__(cls, kind)
-        task.activated = activated
+        task.activated, task.place = activated, place
         return task
+
+    def require_classifier(self) -> None:
+        if self == "none":
+            raise not_a_classifier("has the task none")
+
+    def scores(self, output: Any) -> Tensor:
+        """The model's own scores, from whatever it returns, or from themselves."""
+        return output if isinstance(output, Tensor) else scores_of(reduce(getitem, self.place, output))
 
     def logits(self, output: Any) -> Tensor:
         """(images, classes) float32 logits, from whatever the model returns."""
-        scores = scores_of(output).float()
+        self.require_classifier()
+        scores = self.scores(output).float()
         if self.activated:
             log = scores.clamp(min=_LEAST_PROBABILITY).log()
             scores = log if self == "multiclass" else log - (1 - scores).clamp(min=_LEAST_PROBABILITY).log()
@@ -79,7 +94,7 @@ class Task(str):
 
 
 def scores_of(output: Any) -> Tensor:
-    """The class scores in whatever a model returns: a tensor, a transformers object, a dict or a tuple."""
+    """What is named `logits` in a model's output, or else its first tensor. `Task.scores` knows if that is right."""
     if isinstance(output, Tensor):
         return output
     if isinstance(logits := getattr(output, "logits", None), Tensor):

@@ -1,6 +1,6 @@
 """A module's task, from the shape of its output and the operations that lead to it."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import torch
@@ -9,7 +9,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from unshift.errors import UnshiftError
-from unshift.models.task import Task, not_a_classifier, scores_of
+from unshift.models.outputs import is_rows, place_of_scores, tensors_of
+from unshift.models.task import Task, not_a_classifier
 from unshift.modules import placement
 
 _ACTIVATIONS = {"sigmoid": "sigmoid", "sigmoid_": "sigmoid", "special_expit": "sigmoid", "softmax": "softmax"}
@@ -17,21 +18,28 @@ _STATED = {"multi_label_classification": "multilabel", "regression": "regression
 
 
 @torch.no_grad()
-def probe_task(module: nn.Module, images: Tensor, kind: str | None = None, *, named: bool = False) -> tuple[Task, int]:
+def probe_task(
+    module: nn.Module, images: Tensor, kind: str | None = None, *, counts: Collection[int] = ()
+) -> tuple[Task, int]:
     """The task of a module in eval mode, and the number of its classes, from one pass over two of the images.
 
     Logits for several labels look like any others, so only `kind` or a config can say "multilabel".
-    One squeezed number is a logit only if `kind` says so, or the classes are `named`.
+    One squeezed number is a logit only if `kind` says so, or there are class names: `counts` has each list's length.
     """
     kind = kind or _STATED.get(str(getattr(getattr(module, "config", None), "problem_type", None)))
     if kind in ("regression", "detection", "segmentation"):
-        raise not_a_classifier(f"is for {kind}")
-    kind = kind and Task(kind)
+        raise UnshiftError(
+            f"The model is for {kind}; this takes an image classifier, but with --task none (task= in unshift.load) "
+            "any model can be calibrated and exported."
+        )
+    Task(kind or "multiclass").require_classifier()
 
     pair = images[[0, -1]].to(*placement(module))
     with _LastActivation() as last:
-        output = module(pair)
-    scores = _scores(output)
+        output = module(pair.clone())
+    _refuse_detector(output)
+    place = kind.place if isinstance(kind, Task) else place_of_scores(module, pair, output, counts)
+    scores = _checked(Task(place=place).scores(output))
     rows = scores.reshape(2, -1).float()
     if not rows.isfinite().all():
         raise UnshiftError("The model returns NaN or infinity; its weights are damaged, or it is not given its input.")
@@ -41,27 +49,29 @@ def probe_task(module: nn.Module, images: Tensor, kind: str | None = None, *, na
     rounding = 4 * torch.finfo(scores.dtype).eps + 1e-4
     if in_range and outputs > 1 and activation is None and ((rows.sum(1) - 1).abs() < rounding).all():
         activation = "softmax"  # written out by hand
-    if scores.ndim == 1 and activation is None and kind is None and not named:
+    if scores.ndim == 1 and activation is None and kind is None and not counts:
         raise UnshiftError(
             "The model returns one bare number an image, as a regressor does, and unshift takes classifiers; "
             "if it is a logit, say so with --task binary (task= in unshift.load)."
         )
     if outputs == 1:
-        return Task("binary", activated=activation is not None), 2
+        return Task("binary", activation is not None, place), 2
     if kind == "binary" and outputs > 2:
         raise UnshiftError(f"The model has {outputs} outputs, so its task cannot be binary.")
     if kind == "multilabel" and activation == "softmax":
         raise UnshiftError("The model ends in a softmax, which picks one class, so its task cannot be multilabel.")
     several = kind == "multilabel" or (kind is None and activation == "sigmoid")
-    return Task("multilabel" if several else "multiclass", activated=activation is not None), outputs
+    return Task("multilabel" if several else "multiclass", activation is not None, place), outputs
 
 
-def _scores(output: Any) -> Tensor:
+def _refuse_detector(output: Any) -> None:
     first = output[0] if isinstance(output, list | tuple) and output else output
     if isinstance(first, Mapping) and any("box" in str(key) for key in first):
         raise not_a_classifier("returns boxes, as a detector does")
-    scores = scores_of(output)
-    if scores.shape[:1] != (2,) or not scores.numel() or scores.shape[2:].numel() > 1:
+
+
+def _checked(scores: Tensor) -> Tensor:
+    if not is_rows(scores):
         raise not_a_classifier(f"returns shape {tuple(scores.shape)} for two images")
     if not scores.is_floating_point():
         raise not_a_classifier("returns its decisions, and not their scores")
@@ -84,17 +94,9 @@ class _LastActivation(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        marks = {self.of(tensor) for tensor in _tensors([args, list((kwargs or {}).values())])}
+        marks = {self.of(tensor) for _, tensor in tensors_of([args, kwargs])}
         mark = _ACTIVATIONS.get(getattr(func, "__name__", "")) or (marks.pop() if len(marks) == 1 else None)
         result = func(*args, **kwargs or {})
-        for tensor in _tensors(result):
+        for _, tensor in tensors_of(result):
             self._marks[tensor] = mark
         return result
-
-
-def _tensors(value: Any) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from _tensors(item)

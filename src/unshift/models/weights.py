@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,7 +13,7 @@ from torch import Tensor
 from unshift.data.preprocessing import Preprocessing
 from unshift.errors import UnshiftError, first_line
 from unshift.files import PathLike
-from unshift.models.checkpoints import Notes, notes_in, tensors_in
+from unshift.models.checkpoints import Notes, evaluated_prefix, notes_in, tensors_in
 from unshift.models.pickles import is_pickle, read_pickle
 from unshift.tensorfile import FileFormat, read_tensors
 
@@ -22,13 +22,14 @@ WEIGHTS = FileFormat("weights", version=3, max_bytes=8 * 2**30)
 #: Where a folder in the layout of the Hugging Face hub keeps its weights, the preferred name first.
 HUB_WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json")
 _TIMM_CHECKPOINTS = ("model_best.pth.tar", "last.pth.tar")
+_COMPUTED = "computed/"
 
 
 class WeightsRecord(BaseModel):
     architecture: str  # as `--model` takes it, unless there is a `config`
     preprocessing: Preprocessing
     labels: list[str] | None
-    task: Literal["multiclass", "binary", "multilabel"] | None = None  # since version 2
+    task: Literal["multiclass", "binary", "multilabel", "none"] | None = None  # since version 2; "none" since 3
     config: dict[str, Any] | None = None  # since version 2: the config.json that builds a timm or transformers model
     learnt_from: list[str] = []  # since version 3
 
@@ -39,6 +40,14 @@ class Weights:
     state: dict[str, Tensor]
     record: WeightsRecord | None = None  # None in a file that unshift did not write
     notes: Notes = field(default_factory=Notes)
+    prefix: str = ""  # of the tensors to use, by the word of the library that wrote them, or of the user
+    asked_for: bool = False  # it is the user's
+    loose: frozenset[str] = frozenset()  # the tensors that lie in a checkpoint, and in no state dict
+    computed: dict[str, Tensor] = field(default_factory=dict)  # what pruned and parametrised layers make of theirs
+
+    @property
+    def in_use(self) -> dict[str, Tensor]:
+        return {name: tensor for name, tensor in self.state.items() if name.startswith(self.prefix)}
 
     def describe(self) -> dict[str, Any]:
         noted = {"architecture": None, "labels": next(iter(self.notes.classes), None)}
@@ -48,8 +57,11 @@ class Weights:
         return record | {"tensors": len(self.state), "values": sum(tensor.numel() for tensor in self.state.values())}
 
 
-def write_weights(path: PathLike, state: Mapping[str, Tensor], record: WeightsRecord) -> None:
-    WEIGHTS.write(path, state, record.model_dump(mode="json"))
+def write_weights(
+    path: PathLike, state: Mapping[str, Tensor], computed: Mapping[str, Tensor], record: WeightsRecord
+) -> None:
+    tensors = {**state, **{_COMPUTED + name: tensor for name, tensor in computed.items()}}
+    WEIGHTS.write(path, tensors, record.model_dump(mode="json"))
 
 
 def read_weights(path: PathLike) -> Weights:
@@ -96,25 +108,35 @@ def _read_file(path: Path) -> Weights:
         return _read_checkpoint(path)
     state, metadata = read_tensors(path, kind=WEIGHTS.kind, max_bytes=WEIGHTS.max_bytes)
     if not metadata.get("format", "").startswith("unshift-"):
-        return Weights(path, state)
+        return Weights(path, {_eager(name): tensor for name, tensor in state.items()})
     try:
-        return Weights(path, state, WeightsRecord.model_validate(WEIGHTS.record(path, state, metadata)))
+        record = WeightsRecord.model_validate(WEIGHTS.record(path, state, metadata))
     except ValidationError as error:
         raise WEIGHTS.damaged(path, "its description of the model is not valid") from error
+    computed = {name.removeprefix(_COMPUTED): state.pop(name) for name in list(state) if name.startswith(_COMPUTED)}
+    return Weights(path, state, record, computed=computed)
 
 
 def _read_checkpoint(path: Path) -> Weights:
     checkpoint = read_pickle(path, WEIGHTS.max_bytes)
-    if not (state := tensors_in(checkpoint)):
+    state, loose = tensors_in(checkpoint)
+    if not state:
         raise UnshiftError(f"{path} holds no state dict; save one with torch.save(model.state_dict(), path).")
     if max(tensor.numel() * tensor.element_size() for tensor in state.values()) > WEIGHTS.max_bytes:
         raise WEIGHTS.damaged(path, "a tensor claims more values than the file holds")
-    return Weights(path, state, notes=notes_in(checkpoint))
+    notes = notes_in(checkpoint)
+    if notes.timm and notes.timm.get("split_bn"):  # in eval mode, timm uses only the main BatchNorm
+        state = {name: tensor for name, tensor in state.items() if ".aux_bn." not in name}
+    state = {_eager(name): tensor for name, tensor in state.items()}
+    return Weights(path, state, notes=notes, prefix=evaluated_prefix(checkpoint), loose=loose)
+
+
+def _eager(name: str) -> str:
+    return name.replace("_orig_mod.", "")  # from torch.compile
 
 
 def _part(whole: Weights, key: str) -> Weights:
-    prefix = f"{key}."
-    state = {name.removeprefix(prefix): tensor for name, tensor in whole.state.items() if name.startswith(prefix)}
-    if not state:
+    part = replace(whole, prefix=_eager(key and f"{key}."), asked_for=True)
+    if not part.in_use:
         raise UnshiftError(f"{whole.path} has no weights under {key!r}.")
-    return Weights(whole.path, state, whole.record, whole.notes)
+    return part

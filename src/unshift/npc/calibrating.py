@@ -116,7 +116,7 @@ def _finish(
         other_calls=tuple(call for call in seen.calls if call not in targets),
         short_sides=(min(seen.short_sides), max(seen.short_sides)),
         classes=tuple(described.classes) if described and described.classes else None,
-        task=str(described.task) if described else None,  # type: ignore[arg-type]
+        task=str(described.task) if described and described.task != "none" else None,  # type: ignore[arg-type]
     )
     calibration = Calibration(origin, targets, fit_detector(torch.stack(list(seen.statistics.values()))))
     return with_default_strengths(model, calibration, list(image_batches(seen.sample.values(), batch_size)))

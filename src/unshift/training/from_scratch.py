@@ -89,6 +89,7 @@ def train(
     """
     norm, target = _checked_norm(architecture, norm), resolve_device(str(device))
     learned = Task("multiclass" if task == "binary" else task)  # two classes get two outputs
+    learned.require_classifier()
     if output is not None:
         check_writable(output, WEIGHTS.output)
         if resume is not None and os.path.realpath(resume) == os.path.realpath(output):
