@@ -48,6 +48,13 @@ def test_one_thing_has_one_flag():
     assert not {"out", "gpu", "batch", "job", "thread", "checkpoint"} & spellings.keys()
 
 
+@pytest.mark.parametrize("name", [name for name in COMMANDS if "--model" in OPTIONS[name] and name != "evaluate"])
+def test_a_second_model_is_refused_and_never_takes_the_place_of_the_first(name):
+    result = run(name, "images", "--model", "old.safetensors", "--model=new.safetensors", "-o", "output")
+    assert result.exit_code == 2
+    assert f"{name} takes only one; `unshift evaluate` compares" in result.stderr
+
+
 def test_no_summary_is_cut_short():
     assert not [line for line in succeed("--help").stdout.splitlines()[1:] if line.endswith("...")]
 

@@ -17,8 +17,12 @@ _IMAGES = (
     "A labelled folder or a list of files; mnist, usps, svhn, cifar10, mnist-c, cifar10-c or imagenet-c, as NAME or "
     "NAME:DIR; or the path of a corrupted set."
 )
+_MODEL = f"{options.MODEL_HELP} Repeat it to compare other models with the first."
+_WEIGHTS = "Your weights for the --model before it: safetensors, or a PyTorch checkpoint."
 _OUTPUT = "A report ending in .html, or the figures in .json; - sends the figures to stdout."
-_METHODS = "npc, paper-npc, bn-adapt, tent or plain. Repeat it for several. Default: npc, bn-adapt and tent."
+_METHODS = (
+    "npc, paper-npc, bn-adapt, tent or plain. Repeat it for several. Default, for one model: npc, bn-adapt, tent."
+)
 _CORRUPTIONS = "A corruption, repeated for several; or all, or none. Default: the 15 that benchmarks score."
 _ORDER = "sorted shows one corruption and severity at a time; mixed shuffles them together."
 _SAMPLE = (
@@ -32,7 +36,7 @@ _MOST_CLASSES = 20
 def evaluate(
     context: Context,
     images: Annotated[str, Argument(metavar="IMAGES", help=_IMAGES)],
-    model: options.Model,
+    model: Annotated[list[str], Option("--model", metavar="MODEL", help=_MODEL)],
     output: Annotated[Path | None, Option("--output", "-o", metavar="PATH", help=_OUTPUT)] = None,
     calibration: options.CalibrationFile = None,
     method: Annotated[list[str] | None, Option("--method", metavar="NAME", help=_METHODS)] = None,
@@ -56,7 +60,7 @@ def evaluate(
     file_column: options.FileColumn = None,
     label_column: options.LabelColumn = None,
     download: options.Download = False,
-    weights: options.Weights = None,
+    weights: Annotated[list[Path] | None, Option("--weights", metavar="FILE", help=_WEIGHTS)] = None,
     classes: options.Classes = None,
     task: options.Task = None,
     mean: options.Mean = None,
@@ -70,13 +74,14 @@ def evaluate(
     workers: options.Workers = None,
     as_json: options.Json = False,
 ) -> None:
-    """Measure whether NP-C, BN-adapt or Tent helps a model.
+    """Compare models, or measure whether a method helps one.
 
-    Scores each beside the plain model on the same labelled images, as given and under corruption, and opens with a
-    verdict. With --output, a stopped run resumes when the same command is given again.
+    Scores other models, NP-C, BN-adapt or Tent beside the plain model on the same labelled images, as given and under
+    corruption, and opens with a verdict. With --output, a stopped run resumes when the command is given again.
 
     Example:
       unshift evaluate photos/ --model timm/resnet50.a1_in1k --corruption none -o report.html
+      unshift evaluate test/ --model old.safetensors --model new.safetensors
     """
     count, table = _sample(sample), inputs.label_table(labels, file_column, label_column)
 
@@ -86,7 +91,7 @@ def evaluate(
 
     if output is not None:
         check_output(output)
-    loaded = inputs.open_model(context, calibration=calibration or "auto", device=device)
+    loaded = inputs.open_models(context, calibration=calibration or "auto", device=device)
     with distributed.job():
         result = evaluation.evaluate(
             loaded,
@@ -147,14 +152,16 @@ def _print_tables(result: "Evaluation") -> None:
     for place, (name, row) in enumerate(result.headline_rows.items()):
         cells = {method: _cells(result, row, method, timed=place == 0) for method in result.methods}
         heading = f"{name.capitalize()} ({row.images:,})"
-        print_table([heading, *cells["plain"]], ([method, *own.values()] for method, own in cells.items()))
+        print_table(
+            [heading, *cells["plain"]], ([result.shown[method], *own.values()] for method, own in cells.items())
+        )
         say()
         if place == 0:
             _print_classes(result)
     for heading, rows in (("Top-1 by corruption", result.by_corruption), ("Top-1 by severity", result.by_severity)):
         if len(rows) > 1:
             lines = ([name, *(f"{score.top1:.1f}" for score in row.scores.values())] for name, row in rows.items())
-            print_table([heading, *result.methods], lines)
+            print_table([heading, *result.shown.values()], lines)
             say()
     how = result.provenance
     say(f"{how['model']}, weights {how['weights']}, on {how['data']} ({result.origin}).")
@@ -184,7 +191,7 @@ def _print_classes(result: "Evaluation") -> None:
         [shortened(name), f"{row.images:,}", *(f"{s.recall:.1f}" for s in row.scores.values())]
         for name, row in shown.items()
     )
-    print_table(["Recall by class", "Images", *result.methods], lines)
+    print_table(["Recall by class", "Images", *result.shown.values()], lines)
     if more := sum(row.images > 0 for row in result.by_class.values()) - len(shown):
-        say(f"These are the plain model's weakest; the report and the JSON have the other {more:,}.")
+        say(f"These are {result.baseline}'s weakest; the report and the JSON have the other {more:,}.")
     say()

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from typer import BadParameter, Context
+from typer.core import TyperCommand
 
 from unshift.errors import UnshiftError
 
@@ -16,6 +17,20 @@ if TYPE_CHECKING:
     from unshift.models.model import Model
 
 _MODEL_FLAGS = ("model", "weights", "classes", "task", "size", "resize", "mean", "std", "pixel_max")
+_GIVEN = "unshift.given"
+
+
+class Command(TyperCommand):
+    """Notes the order of its options, and refuses a second model where the parser would drop the first."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        given = self.make_parser(ctx).parse_args(list(args))[2]
+        ctx.meta[_GIVEN] = [option.name for option in given]
+        for option in given:
+            if option.name in ("model", "weights", "calibration") and not option.multiple and given.count(option) > 1:
+                advice = "; `unshift evaluate` compares several models" * (option.name != "calibration")
+                raise BadParameter(f"{self.name} takes only one{advice}.", ctx, option)
+        return super().parse_args(ctx, args)
 
 
 def protect_inputs(output: Path, *inputs: Path | str | None) -> None:
@@ -31,7 +46,23 @@ def model_flags(context: Context) -> dict[str, Any]:
 
 def open_model(context: Context, *, calibration: Path | str | None = None, device: str = "cpu") -> "Model":
     """`load`, from the text of those flags."""
-    flags = model_flags(context)
+    return _load(model_flags(context), calibration, device)
+
+
+def open_models(context: Context, *, calibration: Path | str | None, device: str) -> list["Model"]:
+    """Each of several --model, with the --weights that follows it. The calibration is the first one's."""
+    flags, given = model_flags(context), context.meta[_GIVEN]
+    owners = [max(0, given[:place].count("model") - 1) for place, name in enumerate(given) if name == "weights"]
+    if len(set(owners)) < len(owners):
+        raise BadParameter("each goes after a --model of its own.", param_hint="--weights")
+    weights = dict(zip(owners, flags["weights"] or (), strict=True))
+    return [
+        _load(flags | {"model": model, "weights": weights.get(place)}, None if place else calibration, device)
+        for place, model in enumerate(flags["model"])
+    ]
+
+
+def _load(flags: dict[str, Any], calibration: Path | str | None, device: str) -> "Model":
     flags |= {name: _numbers(f"--{name}", flags[name]) for name in ("mean", "std")}
     flags |= {name: _sides(flags[name], f"--{name}") for name in ("size", "resize")}
 

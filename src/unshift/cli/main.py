@@ -15,6 +15,7 @@ import typer
 
 from unshift import __version__
 from unshift.cli.console import STDOUT_TAKEN, note, say
+from unshift.cli.inputs import Command
 from unshift.errors import UnshiftError, first_line, is_out_of_memory
 from unshift.files import is_stdout
 
@@ -88,7 +89,7 @@ def _help(command: Callable[..., None]) -> str:
 
 for _name in COMMANDS:
     _command = getattr(import_module(f"unshift.cli.{_name}"), _name)
-    app.command(_name, help=_help(_command))(_with_plain_errors(_command))
+    app.command(_name, cls=Command, help=_help(_command))(_with_plain_errors(_command))
 
 
 def main() -> None:

@@ -5,15 +5,11 @@ from typing import Annotated
 
 from typer import Option
 
-Model = Annotated[
-    str,
-    Option(
-        "--model",
-        metavar="MODEL",
-        help="A Hugging Face id or folder, torchvision:NAME, module:factory, lenet, resnet20, "
-        "or a weights file that names its model.",
-    ),
-]
+MODEL_HELP = (
+    "A Hugging Face id or folder, torchvision:NAME, module:factory, lenet, resnet20, "
+    "or a weights file that names its model."
+)
+Model = Annotated[str, Option("--model", metavar="MODEL", help=MODEL_HELP)]
 Weights = Annotated[
     Path | None,
     Option("--weights", metavar="FILE", help="Your weights for the model: safetensors, or a PyTorch checkpoint."),
@@ -28,7 +24,7 @@ Classes = Annotated[
 ]
 Task = Annotated[
     str | None,
-    Option("--task", metavar="KIND", help="multiclass, binary or multilabel. Default: what the model shows."),
+    Option("--task", metavar="KIND", help="multiclass, binary, multilabel, or none. Default: what the model shows."),
 ]
 PixelMax = Annotated[
     float | None,

@@ -17,6 +17,7 @@ from unshift.errors import UnshiftError
 from unshift.evaluation.comparison import Protocol, compare
 from unshift.evaluation.methods import DEFAULT_METHODS, Methods
 from unshift.evaluation.result import Evaluation
+from unshift.evaluation.rivals import named
 from unshift.evaluation.runner import Execution
 from unshift.evaluation.selection import Corruptions, generate, labelled_for
 from unshift.evaluation.tensors import LabelledImages, model_for, spooled
@@ -32,7 +33,7 @@ _LEAST_SAMPLE = 10
 
 
 def evaluate(
-    model: nn.Module,
+    model: nn.Module | Sequence[Model],
     images: ImageSources | CorruptedSet | LabelledImages,
     calibration: Calibration | None = None,
     *,
@@ -61,7 +62,8 @@ def evaluate(
     """Score the plain model and each method on the same labelled images, as given and under corruption.
 
     Args:
-        model: a `Model` or a module. It runs on its own device, and is left unchanged.
+        model: a `Model` or a module. It runs on its own device, and is left unchanged. Or a list of `Model`s, to
+            compare the others with the first; no method is then tried unless `methods` names it.
         images: `(images, labels)` as the model takes them, or a Dataset or iterable of such pairs. With a `Model`,
             also a folder, a list of paths or PIL images, a data set's name, or a corrupted set's name or path.
         calibration: for "npc". Default: the one that the `Model` carries.
@@ -98,10 +100,16 @@ def evaluate(
     Paper: the corruptions and mCE are from Hendrycks and Dietterich, "Benchmarking neural network robustness to common
     corruptions and perturbations", ICLR 2019.
     """
+    models = {}
+    if isinstance(model, Sequence):
+        models, model = named(model), model[0]
+    if len(models) > 1 and methods is DEFAULT_METHODS:
+        methods = ()
     require_eager(model)
     calibration = calibration_of(model) if calibration is None else for_model(model, calibration)
     count = None if sample == "all" else sample
     protocol = Protocol(methods, corruptions, severities, order, limit, count, batch_size, strength, prior, seed, force)
+    protocol = replace(protocol, models=models if len(models) > 1 else {})
     execution = Execution(resume, workers, distributed, on_skip, progress)
 
     if not (isinstance(images, CorruptedSet) or is_image_source(images)):
@@ -112,7 +120,7 @@ def evaluate(
         with spooled(pairs, known, mean, std, limit, seed) as (given, preprocessing):
             model, given = model_for(model, given, preprocessing)
             data = generate(given, preprocessing, suite=suite, seed=seed)
-            return compare(model, data, calibration, protocol, execution)
+            return compare(model, data, calibration, replace(protocol, tensors=True), execution)
 
     if not isinstance(model, Model):
         raise UnshiftError("Image files need a Model, which knows how to prepare them: unshift.load(module, size=...).")

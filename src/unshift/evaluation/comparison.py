@@ -1,7 +1,7 @@
 """One evaluation from start to end: choose the images and methods, run them, and record how."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from unshift.data.datasets.parts import CorruptedSet
@@ -9,16 +9,17 @@ from unshift.data.imageset import ImageSet
 from unshift.errors import UnshiftError
 from unshift.evaluation.methods import DEFAULT_METHODS, PAPER, Methods, build_lineup
 from unshift.evaluation.result import Evaluation
+from unshift.evaluation.rivals import learnt_notes, require_comparable
 from unshift.evaluation.runner import Execution, Runner
 from unshift.evaluation.screening import screen_parts
-from unshift.evaluation.selection import Corruptions, is_stored, select, subsample
+from unshift.evaluation.selection import Corruptions, generate, is_stored, select, subsample
 from unshift.evaluation.streams import RESETS, Streams
 from unshift.evaluation.summary import summarise
+from unshift.models.identity import model_identity, module_identity
 from unshift.models.model import Model
 from unshift.modules import placement
-from unshift.npc import Calibration
+from unshift.npc import NPC, Calibration
 from unshift.reporting.environment import hardware, versions
-from unshift.training.state import digest
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,8 @@ class Protocol:
     prior: float | None = None
     seed: int = 0
     force: bool = False
+    models: Mapping[str, Model] = field(default_factory=dict)  # where several are compared: all of them, by name
+    tensors: bool = False  # the images came prepared for the first
 
     def __post_init__(self) -> None:
         for name, least in {"limit": 1, "sample": 1, "batch_size": 1, "seed": 0}.items():
@@ -53,24 +56,36 @@ def compare(
 ) -> Evaluation:
     """Labels must be the model's indices. `folder` is all of the images as given, if only some have a label."""
     model, folder = model.plain, folder or data.clean
-    data = select(data, protocol.corruptions, protocol.severities)
-    data = subsample(data, limit=protocol.limit, sample=protocol.sample, seed=protocol.seed)
+    whole, data = data, _chosen(data, protocol)
     streams = Streams(data, protocol.order, protocol.seed, folder)
     options = {"strength": protocol.strength, "prior": protocol.prior}
-    lineup = build_lineup(protocol.methods, model, calibration, data.suite, force=protocol.force, **options)
+    baseline, rivals = next(iter(protocol.models), None), dict(list(protocol.models.items())[1:])
+    lineup = build_lineup(
+        protocol.methods, model, calibration, data.suite, force=protocol.force, rivals=rivals, **options
+    )
+    others = {name: method.module for name, method in lineup.methods.items() if isinstance(method.module, Model)}
+    own_images = {}
+    for name, other in others.items():
+        require_comparable(name, other, model, tensors=protocol.tensors)
+        if not protocol.tensors and other.preprocessing != model.preprocessing:
+            own = whole
+            if whole.clean is not None and not is_stored(whole):  # corruptions are made at a model's own size
+                own = generate(whole.clean, other.preprocessing, suite=whole.suite, seed=protocol.seed)
+            own_images[name] = Streams(_chosen(own, protocol), protocol.order, protocol.seed).images
     batch_size = PAPER[data.suite].tent_batch_size if protocol.batch_size is None else protocol.batch_size
 
     settings: dict[str, Any] = {
-        "weights": digest(model.module.state_dict().values()),
+        "weights": module_identity(model.module),
+        "identity": model_identity(model),
         "task": str(model.task),
         "preprocessing": model.preprocessing.model_dump(mode="json"),
-        "calibration": None if calibration is None else _calibration_record(calibration),
+        "calibration": None if calibration is None else _calibration_record(model, calibration),
         "origin": data.origin if data.parts else "as given, with no corruption",
         "order": protocol.order,
         "seed": protocol.seed,
         "versions": versions(model),
     }
-    runner = Runner(model, lineup.methods, streams, batch_size, execution)
+    runner = Runner(model, lineup.methods, streams, batch_size, execution, own_images)
     tally = runner.run(settings)
     # In a small sample, one bad file can be all that a class has.
     screen_parts(tally, streams, data.parts if is_stored(data) and protocol.sample is None else ())
@@ -88,14 +103,21 @@ def compare(
         "hardware": hardware(placement(model.module)[0]),
         "processes": runner.world,
     }
+    provenance |= {"baseline": baseline} if baseline else {}
     notes = _notes(data, calibration, protocol) if "npc" in lineup.methods else []
+    notes += learnt_notes({baseline or "the model": model} | others, data.clean)
     return summarise(tally, streams, data, model, lineup, notes, provenance)
 
 
-def _calibration_record(calibration: Calibration) -> dict[str, Any]:
-    tensors = [*(site.channel for site in calibration.targets.values()), *calibration.mixes.values()]
+def _chosen(data: CorruptedSet, protocol: Protocol) -> CorruptedSet:
+    data = select(data, protocol.corruptions, protocol.severities)
+    return subsample(data, limit=protocol.limit, sample=protocol.sample, seed=protocol.seed)
+
+
+def _calibration_record(model: Model, calibration: Calibration) -> dict[str, Any]:
+    identity = module_identity(NPC(model, calibration))
     tuned_on = None if calibration.tuning is None else list(calibration.tuning.shifts)
-    return {"digest": digest(tensors), "images": calibration.origin.images, "tuned_on": tuned_on}
+    return {"digest": identity, "images": calibration.origin.images, "tuned_on": tuned_on}
 
 
 def _notes(data: CorruptedSet, calibration: Calibration | None, protocol: Protocol) -> list[str]:

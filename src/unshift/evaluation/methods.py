@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from torch import Tensor, nn
 
 from unshift.baselines import BNAdapt, Tent
@@ -93,19 +92,21 @@ def build_lineup(
     strength: float | None = None,
     prior: float | None = None,
     force: bool = False,
+    rivals: Mapping[str, Model] = {},
 ) -> Lineup:
-    """The plain model, then each wanted method: built here from its name, or the caller's own module."""
+    """The plain model, its rivals, then each wanted method: built here from its name, or the caller's own module."""
     paper = PAPER[suite]
     builders: dict[str, Callable[[], Method]] = {
-        PLAIN: lambda: Method(shadow(model.module), "the model as it is"),
+        PLAIN: lambda: Method(shadow(model.module), model.title if rivals else "the model as it is"),
         "npc": lambda: _npc(model, _required(calibration), strength, force),
         "paper-npc": lambda: _paper_npc(model, _required(calibration), paper.lambda1(model)),
         "bn-adapt": lambda: _baseline("BN-adapt", BNAdapt(model, paper.prior if prior is None else prior)),
         "tent": lambda: _baseline("Tent", Tent(model, optimizer=paper.tent_optimizer)),
     }
     lineup = Lineup({PLAIN: builders[PLAIN]()}, {})
+    lineup.methods.update({name: Method(shadow(rival), rival.title, own=True) for name, rival in rivals.items()})
     if isinstance(wanted, Mapping):
-        lineup.methods.update({name: _own(name, module, model) for name, module in wanted.items()})
+        lineup.methods.update({name: _own(name, module) for name, module in wanted.items()})
         return lineup
     for name in [wanted] if isinstance(wanted, str) else wanted:
         if name not in builders:
@@ -140,25 +141,11 @@ def _baseline(name: str, module: nn.Module) -> Method:
     return Method(module, f"{name}, {module.extra_repr()}")
 
 
-def _own(name: str, module: nn.Module, model: Model) -> Method:
+def _own(name: str, module: nn.Module) -> Method:
     if name == PLAIN or not isinstance(module, nn.Module):
         raise UnshiftError(f"Each method of your own must be a torch.nn.Module, with a name other than {PLAIN!r}.")
-    if isinstance(module, Model) and not _interchangeable(module, model):
-        raise UnshiftError(
-            f"The method {name} differs from the model in its input size, normalisation, task or classes, so the two "
-            "cannot be scored on the same batches; evaluate it by itself."
-        )
     settings = f", {module.extra_repr()}" if isinstance(module, BNAdapt | Tent) else ""
     return Method(module, f"the caller's {type(module).__name__}{settings}", own=True)
-
-
-def _interchangeable(one: Model, other: Model) -> bool:
-    ours, theirs = one.preprocessing, other.preprocessing
-    return (
-        (ours.size, ours.channels, ours.bgr, one.task) == (theirs.size, theirs.channels, theirs.bgr, other.task)
-        and np.allclose([ours.mean, ours.std], [theirs.mean, theirs.std])
-        and (one.classes == other.classes or not (one.classes and other.classes))
-    )
 
 
 def _resettable(module: nn.Module) -> list[nn.Module]:

@@ -8,7 +8,7 @@ from unshift.reporting import figure_style, new_figure
 
 
 @figure_style()
-def gains(rows: dict[str, Row], methods: list[str]) -> Figure:
+def gains(rows: dict[str, Row], methods: list[str], baseline: str) -> Figure:
     """Each method's gain and its interval, one line of the plot a row."""
     figure = new_figure(9, 0.9 + len(rows) * (0.12 + 0.09 * len(methods)))
     axes = figure.subplots()
@@ -23,19 +23,20 @@ def gains(rows: dict[str, Row], methods: list[str]) -> Figure:
         axes.plot([score.gain for score in scores], heights, _marker(turn + 1), color=colour, ms=4.5, label=method)
     axes.set_yticks(places, list(rows))
     axes.tick_params(axis="y", length=0)
-    axes.set(ylim=(len(rows) - 0.5, -0.5), xlabel="Points of top-1 accuracy over the plain model")
+    axes.set(ylim=(len(rows) - 0.5, -0.5), xlabel=f"Points of top-1 accuracy over {baseline}")
     axes.grid(axis="x")
     figure.legend(loc="outside upper center", ncols=len(methods))
     return figure
 
 
 @figure_style()
-def accuracy_by_severity(uncorrupted: Row | None, by_severity: dict[str, Row], methods: list[str]) -> Figure:
+def accuracy_by_severity(uncorrupted: Row | None, by_severity: dict[str, Row], methods: dict[str, str]) -> Figure:
+    """`methods` has the name to show for each."""
     rows = ({} if uncorrupted is None else {"none": uncorrupted}) | by_severity
     figure = new_figure(9, 3.2)
     axes = figure.subplots()
-    for turn, method in enumerate(methods):
-        axes.plot(list(rows), [row[method].top1 for row in rows.values()], f"{_marker(turn)}-", ms=4.5, label=method)
+    for turn, (method, name) in enumerate(methods.items()):
+        axes.plot(list(rows), [row[method].top1 for row in rows.values()], f"{_marker(turn)}-", ms=4.5, label=name)
     axes.set(xlabel="Severity", ylabel="Top-1 accuracy (%)")
     axes.grid(axis="y")
     figure.legend(loc="outside upper center", ncols=len(methods))

@@ -73,6 +73,16 @@ class Evaluation:
         return [name for name in self.methods if name != PLAIN]
 
     @property
+    def baseline(self) -> str:
+        """What the others are compared with, for a sentence. Its rows are always under "plain"."""
+        return str(self.provenance.get("baseline", wording.PLAIN_MODEL))
+
+    @property
+    def shown(self) -> dict[str, str]:
+        """Each method's name in a table."""
+        return {method: method for method in self.methods} | {PLAIN: self.provenance.get("baseline", PLAIN)}
+
+    @property
     def multilabel(self) -> bool:
         return bool(self.provenance["task"] == "multilabel")
 
@@ -97,12 +107,16 @@ class Evaluation:
         """One sentence a method."""
         rows = self.headline_rows.items()
         named = {f"images {name}" if name == "as given" else f"{name} images": row for name, row in rows}
-        return wording.findings(named, self.multilabel) + self.remarks()
+        return wording.findings(named, self.multilabel, self.baseline) + self.remarks()
 
     def remarks(self) -> list[str]:
         """The classes that the model never predicts, what npc chose, and which methods were left out."""
         left_out = [f"{method} was left out: {reason}" for method, reason in self.not_applicable.items()]
-        return [*wording.unpredicted(self.by_class), *wording.choices(self.corrections, GIVEN_STREAM), *left_out]
+        return [
+            *wording.unpredicted(self.by_class, self.baseline),
+            *wording.choices(self.corrections, GIVEN_STREAM),
+            *left_out,
+        ]
 
     def __repr__(self) -> str:
         return "\n".join([self.verdict, *self.findings(), *self.notes])

@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -19,16 +18,19 @@ from unshift import distributed
 from unshift.baselines import BNAdapt, Tent
 from unshift.baselines.collapse import CollapseWarning
 from unshift.data.datasets.parts import part_name
+from unshift.data.imageset import ImageSet
 from unshift.data.loading import Batch, OnSkip, load_batches
 from unshift.errors import UnshiftError, first_line, is_out_of_memory
 from unshift.evaluation.methods import CheckedNPC, Method
+from unshift.evaluation.rivals import columns_for, in_columns
 from unshift.evaluation.rows import PLAIN
 from unshift.evaluation.screening import screen_first_part
 from unshift.evaluation.streams import Stream, Streams
 from unshift.evaluation.tally import Tally
 from unshift.files import PathLike
+from unshift.models.identity import model_identity, module_identity
 from unshift.models.model import Model
-from unshift.models.task import Task, scores_of
+from unshift.models.task import Task
 from unshift.models.task_detection import probe_task
 from unshift.modules import placement
 from unshift.npc.corrected import CorrectedModel
@@ -36,7 +38,7 @@ from unshift.progress import progress_bar
 from unshift.training.state import Part, RunState, digest
 
 _MOST_UNREADABLE = 1_000  # at the start of a set, before it counts as unreadable
-_STATE_LAYOUT = 2
+_STATE_LAYOUT = 3
 
 
 @dataclass(frozen=True)
@@ -61,12 +63,25 @@ class Runner:
     tally: Tally
 
     def __init__(
-        self, model: Model, methods: dict[str, Method], streams: Streams, batch_size: int, execution: Execution
+        self,
+        model: Model,
+        methods: dict[str, Method],
+        streams: Streams,
+        batch_size: int,
+        execution: Execution,
+        own_images: dict[str, ImageSet],
     ) -> None:
+        """`own_images` are the streams' images again, for each other model that prepares them in its own way."""
         self.model, self.streams, self.batch_size, self.execution = model, streams, batch_size, execution
         self.names, self.methods = list(methods), list(methods.values())
         self.stateful = {row: found for row, method in enumerate(self.methods) if (found := method.stateful)}
         self.tents = {row: method.module for row, method in enumerate(self.methods) if type(method.module) is Tent}
+        self.own_images = own_images
+        self.columns = {
+            row: columns_for(name, method.module, model, streams.first)
+            for row, (name, method) in enumerate(methods.items())
+            if isinstance(method.module, Model)
+        }
         self.tasks: list[Task] = []
         self.device, self.dtype = placement(methods[PLAIN].module)
         self.rank, self.world = (distributed.rank(), distributed.world_size()) if execution.distributed else (0, 1)
@@ -78,7 +93,7 @@ class Runner:
             warnings.simplefilter("ignore", CollapseWarning)  # the result names the streams instead
             first = self._first_batch()
             self._reset()
-            state = self._open_state(settings, first)
+            state = self._open_state(settings, first.inputs)
             self.tally = Tally.empty(len(self.methods), self.streams, self._warm_up(first))
             vars(self.tally).update(state.restore(self._parts()) or {})
             show = self.execution.progress and self.rank == 0
@@ -139,7 +154,7 @@ class Runner:
         rows = [row for row in self.stateful if row not in self.tents and place % self.world == self.rank]
         for batch in self._load(numbers if rows else numbers[:0]):
             for row in rows:
-                self._call(row, self._placed(batch.inputs))
+                self._call(row, self._inputs(row, batch.inputs, numbers[batch.indices]))
 
     def _score(self, row: int, stream: Stream, inputs: Tensor, numbers: NDArray[np.int64]) -> None:
         if isinstance(module := self.methods[row].module, CheckedNPC):
@@ -147,20 +162,30 @@ class Runner:
                 choice = module.choose(stream.folder, self.execution.workers)
                 self.tally.choices[stream.name] = [choice.share, choice.reason]
             module.use(self.tally.choices[stream.name][0])
-        inputs = self._placed(inputs)
+        inputs = self._inputs(row, inputs, numbers)
         started = time.perf_counter()
-        scores = self._call(row, inputs).cpu()  # the copy waits for a GPU
+        scores = self.tasks[row].scores(self._call(row, inputs)).cpu()  # the copy waits for a GPU
         self.tally.seconds[row] += time.perf_counter() - started
-        self.tally.record(row, self.streams, numbers, self.tasks[row], self.tasks[row].logits(scores))
+        self.tally.record(row, self.streams, numbers, self.tasks[row], self._logits(row, scores))
         if any(isinstance(part, Tent) and part.collapsed for part in self.stateful.get(row, ())):
             collapses = self.tally.collapses.setdefault(self.names[row], [])
             collapses += [] if stream.name in collapses else [stream.name]
 
-    def _call(self, row: int, inputs: Tensor) -> Tensor:
+    def _call(self, row: int, inputs: Tensor) -> Any:
         with _memory_advice(self.names[row], self.batch_size):
-            return scores_of(self.methods[row].module(inputs))
+            return self.methods[row].module(inputs)
 
-    def _placed(self, inputs: Tensor) -> Tensor:
+    def _logits(self, row: int, scores: Tensor) -> Tensor:
+        logits, columns = self.tasks[row].logits(scores), self.columns.get(row)
+        return logits if columns is None else in_columns(logits, columns, self.streams.multilabel)
+
+    def _inputs(self, row: int, inputs: Tensor, numbers: NDArray[np.int64]) -> Tensor:
+        if (images := self.own_images.get(self.names[row])) is not None:
+            rival: Any = self.methods[row].module
+            own = load_batches(
+                images.subset(numbers), rival.preprocessing, len(numbers), workers=self.execution.workers
+            )
+            inputs = next(own).inputs
         return inputs.to(self.device, self.dtype, copy=True)  # a model may write to its input
 
     def _reset(self) -> None:
@@ -183,26 +208,27 @@ class Runner:
         if self.execution.on_skip is not None:
             self.execution.on_skip(index, error)
 
-    def _first_batch(self) -> Tensor:
+    def _first_batch(self) -> Batch:
         errors: list[UnshiftError] = []
         numbers = np.arange(min(len(self.streams.images), _MOST_UNREADABLE))
         if (first := next(self._load(numbers, lambda _, error: errors.append(error)), None)) is None:
             raise UnshiftError(f"The images of {self.streams.images.name} cannot be read. {errors[0]}")
-        return first.inputs
+        return first
 
-    def _warm_up(self, batch: Tensor) -> int:
+    def _warm_up(self, batch: Batch) -> int:
         """Find what cannot work before the long run, and keep compilation out of the times. Counts the classes."""
-        inputs = batch if self.device.type != "cpu" else batch[:2]  # a GPU picks kernels by batch size
+        few = slice(2 if self.device.type == "cpu" else None)  # a GPU picks kernels by batch size
         shapes = []
         for row, name in enumerate(self.names):
+            inputs = self._inputs(row, batch.inputs[few], batch.indices[few])
             try:
-                scores = self._call(row, self._placed(inputs))
+                output = self._call(row, inputs.clone())
             except RuntimeError as error:
                 raise UnshiftError(
                     f"The {name} method fails on a batch of shape {tuple(inputs.shape)} ({first_line(error)})."
                 ) from error
-            self.tasks.append(_task_of_method(self.methods[row], self.model.task, inputs, scores))
-            shapes.append(tuple(self.tasks[row].logits(scores).shape))
+            self.tasks.append(_task_of_method(self.methods[row], self.model.task, inputs, output))
+            shapes.append(tuple(self._logits(row, self.tasks[row].scores(output).cpu()).shape))
             if len(shapes[row]) != 2 or shapes[row] != shapes[0]:
                 wanted = f"the plain model's {shapes[0]}" if row else "one row an image"
                 raise UnshiftError(f"The {name} method returns scores of shape {shapes[row]}, not {wanted}.")
@@ -215,12 +241,14 @@ class Runner:
         if path is None and self.world == 1:
             return RunState(None, {})
         first, own = self.streams.first, [method.module for method in self.methods if method.own]
-        keys = [first.content_key(index) % 2**63 for index in range(len(first))] if first.content_key else [0]
+        keys = [int(first.key(index)[-15:], 16) for index in range(len(first))]
         sizes = {part_name(part): len(images) for part, images in self.streams.parts.items()}
         settings = settings | {
             "images": [sizes, digest([first_batch, torch.tensor(self.streams.labels[0]), torch.tensor(keys)])],
             "methods": [[name, method.description] for name, method in zip(self.names, self.methods, strict=True)],
-            "the methods' weights": [digest(chain(module.parameters(), module.buffers())) for module in own],
+            "the methods' weights": [
+                model_identity(each) if isinstance(each, Model) else module_identity(each) for each in own
+            ],
             "batch size": self.batch_size,
             "the release that wrote it": _STATE_LAYOUT,
         }
@@ -237,15 +265,17 @@ class Runner:
         return parts
 
 
-def _task_of_method(method: Method, task: Task, inputs: Tensor, scores: Tensor) -> Task:
+def _task_of_method(method: Method, task: Task, inputs: Tensor, output: Any) -> Task:
     """The model's task. But the caller's method may return logits where the model has probabilities, or the reverse."""
     if isinstance(method.module, Model):
         return method.module.task
     if not method.own or isinstance(method.module, BNAdapt | Tent | CorrectedModel):
         return task
-    if task == "multiclass" or not ((scores >= 0) & (scores <= 1)).all():  # the largest score is the same in both
+    if not isinstance(output, Tensor):
+        return probe_task(method.module, inputs, str(task))[0]
+    if task == "multiclass" or not ((output >= 0) & (output <= 1)).all():  # the largest score is the same in both
         return Task(task)
-    return task if task.activated else probe_task(method.module, inputs, task)[0]
+    return task if task.activated else probe_task(method.module, inputs, str(task))[0]
 
 
 def _check_labels(streams: Streams, task: Task, classes: int) -> None:

@@ -42,7 +42,7 @@ def summarise(
     stream_names = [stream.name for stream in streams]
 
     return Evaluation(
-        verdict=wording.verdict(subject, images, streams.multilabel),
+        verdict=wording.verdict(subject, images, streams.multilabel, provenance.get("baseline", wording.PLAIN_MODEL)),
         methods=_method_summaries(tally, data, lineup, by_part, figures.images),
         clean=given,
         corrupted=corrupted,

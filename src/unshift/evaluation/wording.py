@@ -5,13 +5,15 @@ from collections.abc import Mapping, Sequence
 from unshift.evaluation.metrics import CONFIDENCE, Score
 from unshift.evaluation.rows import PLAIN, ClassRow, Correction, Row
 
+PLAIN_MODEL = "the plain model"
+
 _MOST_NAMED = 5
 _LONGEST_NAME = 32
 _LEAST_MISSED = 5  # images of a class, before it is worth saying that none was found
 
 
-def verdict(row: Row, images: str, multilabel: bool) -> str:
-    """One sentence: which method, if any, to use on these images."""
+def verdict(row: Row, images: str, multilabel: bool, baseline: str = PLAIN_MODEL) -> str:
+    """One sentence: which method or other model, if any, to use on these images."""
     plain, rivals = row[PLAIN], {name: score for name, score in row.scores.items() if name != PLAIN}
     accuracy = "the share with every label right" if multilabel else "accuracy"
     second = "macro F1" if multilabel else "balanced accuracy"
@@ -21,33 +23,38 @@ def verdict(row: Row, images: str, multilabel: bool) -> str:
         # A method can gain by giving up the rare classes.
         best = max(better, key=lambda name: (by_class[name] >= by_class[PLAIN], rivals[name].gain))
         joint = "and" if by_class[best] >= by_class[PLAIN] else "but lowers"
+        whose = "" if baseline == PLAIN_MODEL else f"{baseline}'s "
         return (
-            f"On {images}, {best} raises {accuracy} from {plain.top1:.1f}% to {rivals[best].top1:.1f}% "
+            f"On {images}, {best} raises {accuracy} from {whose}{plain.top1:.1f}% to {rivals[best].top1:.1f}% "
             f"({rivals[best].gain:+.1f} points, {_interval(rivals[best])}), {joint} {second} from "
             f"{by_class[PLAIN]:.1f}% to {by_class[best]:.1f}%."
         )
-    sentence = (
-        f"On {images}, the plain model gets {plain.top1:.1f}% {_right(multilabel)} ({second} {by_class[PLAIN]:.1f}%)"
-    )
+    sentence = f"On {images}, {baseline} gets {plain.top1:.1f}% {_right(multilabel)} ({second} {by_class[PLAIN]:.1f}%)"
+    if baseline != PLAIN_MODEL:
+        others = [
+            f"{name} is {'worse' if score.verdict == 'worse' else 'not clearly different'} at {score.top1:.1f}%"
+            for name, score in rivals.items()
+        ]
+        return f"{sentence}; {listed(others)}."
     if worse := [name for name, score in rivals.items() if score.verdict == "worse"]:
         return f"{sentence}; no method clearly helps, and {listed(worse)} {'does' if len(worse) == 1 else 'do'} harm."
     return f"{sentence}, and no method clearly helps." if rivals else f"{sentence}."
 
 
-def findings(rows: Mapping[str, Row], multilabel: bool) -> list[str]:
+def findings(rows: Mapping[str, Row], multilabel: bool, baseline: str = PLAIN_MODEL) -> list[str]:
     """One sentence a method. `rows` are named by their images, such as "corrupted images"."""
     plain = " and ".join(f"{row[PLAIN].top1:.1f}% of {row.images:,} {name}" for name, row in rows.items())
-    sentences = [f"The plain model gets {plain} {_right(multilabel)}."]
+    sentences = [f"{_opening(baseline)} gets {plain} {_right(multilabel)}."]
     for method in list(next(iter(rows.values())).scores)[1:]:
         sentences.append(f"{method} {', and '.join(_finding(row[method], name) for name, row in rows.items())}.")
     return sentences
 
 
-def unpredicted(by_class: Mapping[str, ClassRow]) -> list[str]:
+def unpredicted(by_class: Mapping[str, ClassRow], baseline: str = PLAIN_MODEL) -> list[str]:
     names = [
         shortened(name) for name, row in by_class.items() if row.images >= _LEAST_MISSED and not row[PLAIN].predicted
     ]
-    return [f"The plain model never predicts {listed(names)}."] if names else []
+    return [f"{_opening(baseline)} never predicts {listed(names)}."] if names else []
 
 
 def choices(corrections: Mapping[str, Correction], given: str) -> list[str]:
@@ -76,6 +83,10 @@ def listed(names: Sequence[str]) -> str:
     if len(names) > _MOST_NAMED:
         names = [*names[:_MOST_NAMED], f"{len(names) - _MOST_NAMED} more"]
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def _opening(baseline: str) -> str:
+    return baseline.capitalize() if baseline == PLAIN_MODEL else baseline
 
 
 def _right(multilabel: bool) -> str:
