@@ -1,41 +1,48 @@
 """One frozen pretrained model that embeds images, and perhaps text."""
 
-import inspect
+import hashlib
 import math
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub
 import torch
-from huggingface_hub.errors import RemoteEntryNotFoundError
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from unshift.data.preprocessing import Preprocessing
 from unshift.devices import gains_from_bfloat16
 from unshift.errors import UnshiftError, first_line
+from unshift.models import processors
+from unshift.models.identity import module_identity
 from unshift.teacher.cache import cached
-from unshift.training import digest, seeded
+from unshift.teacher.pretrained import load_pretrained
+from unshift.training import seeded
 
 _SMALLEST_SIDE = 160  # a vision transformer needs about a hundred patches, however few pixels the image has
-_WEIGHTS_FILE = "model.safetensors"
+_ANY_SIZE = ("siglip", "dinov2")  # the kinds that are known to do well on whole images at a smaller size
+_MOST_TOKENS = 128
+_PROBE_TEXTS = ("a photo of a red car.", "blue")
+_TOLERANCE = 1e-2  # of the norm; a GPU may round to TensorFloat-32
 
 
 class Encoder:
-    """Any image or image-text model that transformers' `AutoModel` builds from safetensors, without remote code."""
+    """An image or image-text model that transformers' `AutoModel` builds. Its own output is matched on a probe."""
 
     def __init__(self, name: str, device: torch.device) -> None:
         self.name = Path(name).resolve().name if Path(name).is_dir() else name
         self.device = device
         try:
-            with seeded(0):  # a classifier's checkpoint leaves an unused pooler random
-                model, self._processor, self._tokenizer = _load(name)
-            self.fingerprint = digest(weight.flatten()[:: 1 + weight.numel() // 1024] for weight in model.parameters())
-            self._model = model.requires_grad_(False).eval().to(device)
-            probe = torch.zeros(1, 3, *self.preprocessing(0).size, device=device)
-            self._run(probe)
+            with seeded(0):  # building a model draws random weights
+                model, processor, self._tokenizer, config, missing = load_pretrained(name)
+            self.fingerprint = hashlib.sha256(module_identity(model).encode() + config).hexdigest()[:16]
+            self._model, self._kind = model.requires_grad_(False).eval().to(device), model.config.model_type
+            self._native = _pixels_of(processor, name)
+            self._check(processor, missing)
+            probe = torch.zeros(1, self._native.channels, *self.preprocessing(0).size, device=device)
             self._bfloat16 = gains_from_bfloat16(self._run, probe)
+        except UnshiftError:
+            raise
         except Exception as error:  # the hub, its HTTP client and each architecture fail in their own ways
             raise UnshiftError(f"Cannot load the teacher {name} ({first_line(error)}).") from error
 
@@ -45,37 +52,21 @@ class Encoder:
 
     def preprocessing(self, side: int, pixel_max: float | None = None) -> Preprocessing:
         """For images of about this side. Enlarging them adds time and no detail, so it is left out where it can be."""
-        if timm_settings := getattr(self._processor, "data_config", None):
-            mean, std, native = timm_settings["mean"], timm_settings["std"], timm_settings["input_size"][-1]
-        else:
-            settings = self._processor.to_dict()
-            sides = settings["crop_size" if settings.get("do_center_crop") else "size"]
-            mean, std, native = settings["image_mean"], settings["image_std"], max(filter(None, sides.values()))
-        config = getattr(self._model.config, "vision_config", self._model.config)
-        if self._any_size or config.model_type == "dinov2":
-            native = min(native, config.patch_size * math.ceil(max(side, _SMALLEST_SIDE) / config.patch_size))
-        return Preprocessing(size=(native, native), mean=mean, std=std, interpolation="bicubic", pixel_max=pixel_max)
+        changes: dict[str, Any] = {"pixel_max": pixel_max}
+        if self._kind in _ANY_SIZE:
+            patch = getattr(self._model.config, "vision_config", self._model.config).patch_size
+            side = min(max(self._native.size), patch * math.ceil(max(side, _SMALLEST_SIDE) / patch))
+            changes |= {"size": (side, side), "short_side": None, "stretch_to": None, "interpolation": "bicubic"}
+        return self._native.model_copy(update=changes)
 
     def embed(self, inputs: Tensor) -> Tensor:
         """(images, width) embeddings on the CPU, of a batch that `preprocessing` made."""
         return cached(self._embed, inputs, self.fingerprint)
 
-    @torch.no_grad()
     def embed_text(self, texts: Sequence[str]) -> Tensor:
         """Unit vectors times the model's temperature, so that a product with an image's unit vector is a logit."""
-        length = self._model.config.text_config.max_position_embeddings
-        # SigLIP was trained on padded text, and reads its last position.
-        tokens = self._tokenizer(list(texts), padding="max_length", max_length=length, truncation=True)["input_ids"]
-
-        def embed(ids: Tensor) -> Tensor:
-            return self._model.get_text_features(input_ids=ids.to(self.device)).pooler_output.cpu()
-
-        vectors = torch.cat([cached(embed, ids, self.fingerprint) for ids in torch.tensor(tokens).split(32)])
-        return torch.nn.functional.normalize(vectors, dim=1) * self._model.logit_scale.exp().item()
-
-    @property
-    def _any_size(self) -> bool:
-        return "interpolate_pos_encoding" in inspect.signature(self._model.forward).parameters
+        batches = self._tokens(texts).split(32)
+        return self._scaled(torch.cat([cached(self._read, tokens, self.fingerprint) for tokens in batches]))
 
     def _embed(self, inputs: Tensor) -> Tensor:
         with torch.autocast("cpu", enabled=self._bfloat16):
@@ -83,43 +74,80 @@ class Encoder:
 
     @torch.no_grad()
     def _run(self, inputs: Tensor) -> Tensor:
-        options = {"pixel_values": inputs} | ({"interpolate_pos_encoding": True} if self._any_size else {})
-        output = (self._model.get_image_features if self.reads_text else self._model)(**options)
-        if not self.reads_text and hasattr(getattr(self._model, "embeddings", None), "cls_token"):
-            return output.last_hidden_state[:, 0].float().cpu()
-        return output.pooler_output.flatten(1).float().cpu()
+        options: dict[str, Any] = {"interpolate_pos_encoding": True} if self._kind == "siglip" else {}
+        if self._kind == "vit_mae":  # it would shuffle the patches, with the caller's random numbers
+            patches = self._model.embeddings.patch_embeddings.num_patches
+            options["noise"] = torch.arange(patches, device=self.device).expand(len(inputs), -1)
+        if self.reads_text:
+            return self._model.get_image_features(pixel_values=inputs, **options).pooler_output.float().cpu()
+        return self._pooled(self._model(pixel_values=inputs, **options))
 
+    def _pooled(self, output: Any) -> Tensor:
+        """What a classifier on this model reads. ViT's dense pooler is not that, and is seldom trained."""
+        pooled = getattr(output, "pooler_output", None)
+        has_class_token = hasattr(getattr(self._model, "embeddings", None), "cls_token")
+        if has_class_token and (pooled is None or hasattr(getattr(self._model, "pooler", None), "dense")):
+            pooled = output.last_hidden_state[:, 0]
+        if pooled is None:
+            raise UnshiftError(f"The teacher {self.name} gives no single embedding for an image; choose another.")
+        return pooled.flatten(1).float().cpu()
 
-def _load(name: str) -> tuple[Any, Any, Any]:
-    import transformers  # slow to import
-
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-
-    def load(**options: bool) -> tuple[Any, Any, Any]:
-        options["trust_remote_code"] = False
-        processor = transformers.AutoImageProcessor.from_pretrained(name, **options)
-        config = transformers.AutoConfig.from_pretrained(name, **options)
-        (getattr(config, "model_args", None) or {}).pop("num_classes", None)  # timm saves it; transformers sets it too
-        model = transformers.AutoModel.from_pretrained(
-            name, config=config, use_safetensors=True, dtype=torch.float32, **options
+    def _tokens(self, texts: Sequence[str], padding: str = "max_length") -> Tensor:
+        """(texts, 1 or 2, positions): the ids, and the attention mask where the model takes one."""
+        length = min(self._model.config.text_config.max_position_embeddings, _MOST_TOKENS)
+        masked = self._kind != "siglip"  # SigLIP was trained on padded text with no mask, and reads its last position
+        tokens = self._tokenizer(
+            list(texts),
+            padding=padding if masked else "max_length",
+            max_length=length,
+            truncation=True,
+            return_attention_mask=masked,
+            return_tensors="pt",
         )
-        reads_text = hasattr(model, "get_text_features")
-        return model, processor, transformers.AutoTokenizer.from_pretrained(name, **options) if reads_text else None
+        return torch.stack([tokens["input_ids"], *([tokens["attention_mask"]] if masked else [])], dim=1)
 
-    try:
-        return load(local_files_only=True)
-    except Exception:  # whichever file is not in the cache
-        if Path(name).exists():
-            raise
-    print(f"Downloading the teacher {name}{_size(name)}, once. Your images stay on this machine.", file=sys.stderr)
-    return load()
+    def _text_inputs(self, tokens: Tensor) -> dict[str, Tensor]:
+        return dict(zip(("input_ids", "attention_mask"), tokens.to(self.device).unbind(1), strict=False))
+
+    @torch.no_grad()
+    def _read(self, tokens: Tensor) -> Tensor:
+        return self._model.get_text_features(**self._text_inputs(tokens)).pooler_output.cpu()
+
+    def _scaled(self, vectors: Tensor) -> Tensor:
+        model = self._model
+        scale = model.logit_scale.exp() if hasattr(model, "logit_scale") else 1 / model.temperature
+        return normalize(vectors, dim=1) * scale.item()
+
+    @torch.no_grad()
+    def _check(self, processor: Any, missing: list[str]) -> None:
+        """Compare with the library's own call, on one image and two texts of different lengths."""
+        image = processors.probe_image("L" if self._native.channels == 1 else "RGB", 120, 160)
+        inputs = {key: value.to(self.device) for key, value in processor(image, return_tensors="pt").items()}
+        own = self._run(inputs["pixel_values"])
+        if self.reads_text:
+            inputs |= self._text_inputs(self._tokens(_PROBE_TEXTS, padding="longest"))
+        with seeded(0, device=self.device):
+            output = self._model(**inputs)
+        if self.reads_text:
+            texts = self._scaled(self._read(self._tokens(_PROBE_TEXTS)))
+            logits = output.logits_per_image.cpu() - getattr(self._model, "logit_bias", torch.zeros(1)).cpu()
+            scale = texts[0].norm()
+            pairs = [(normalize(own), output.image_embeds), (texts / scale, output.text_embeds)]
+            pairs.append((1 + normalize(own) @ texts.T / scale, 1 + logits / scale))  # a cosine may be near zero
+        else:
+            pairs = [(own, self._pooled(output))]
+        if not all(ours.isfinite().all() and theirs.isfinite().all() for ours, theirs in pairs):
+            cause = f"its file lacks weights, such as {missing[0]}" if missing else "it returns NaN or infinity"
+            raise UnshiftError(f"Cannot use the teacher {self.name}: {cause}.")
+        if any((ours - theirs.cpu()).norm() > _TOLERANCE * theirs.norm().cpu() for ours, theirs in pairs):
+            raise UnshiftError(f"Cannot use the teacher {self.name}: its embeddings differ from its library's own.")
 
 
-def _size(name: str) -> str:
-    """Also the first contact with the hub, which fails at once when there is no network."""
-    try:
-        size = huggingface_hub.get_hf_file_metadata(huggingface_hub.hf_hub_url(name, _WEIGHTS_FILE)).size
-    except RemoteEntryNotFoundError:  # in shards
-        return ""
-    return f" ({size / 1e6:,.0f} MB)" if size else ""
+def _pixels_of(processor: Any, name: str) -> Preprocessing:
+    timm_settings = getattr(processor, "data_config", None)
+    matched = processors.from_timm(timm_settings) if timm_settings else processors.from_transformers(processor, 3)
+    if matched is None:
+        raise UnshiftError(
+            f"Cannot use the teacher {name}: a resize, a crop and a normalisation cannot match its image processor."
+        )
+    return matched
