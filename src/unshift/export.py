@@ -91,10 +91,10 @@ def export_onnx(
 class _Outputs(nn.Module):
     """Returns a tensor for each of its `names`."""
 
-    def __init__(self, model: nn.Module, size: Sequence[int], task: Task, as_rows: bool) -> None:
+    def __init__(self, model: nn.Module, size: Sequence[int], task: Task | None = None, as_rows: bool = False) -> None:
         super().__init__()
         self.model = model
-        self.task, self.as_rows = task, as_rows
+        self.task, self.as_rows = task or Task(), as_rows
         self.scored = isinstance(model, NPC) and not model.size_mismatch(size)
         self.names = ["logits", "shift_score"] if self.scored else ["logits"]
 

@@ -22,10 +22,11 @@ def path(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:These weights")
-def test_a_timm_vit_has_the_size_of_its_weights(path, tmp_path):
-    tuned = timm.create_model("test_vit", img_size=48, num_classes=3)
+@pytest.mark.parametrize("name", ["test_vit", "test_vit2", "deit_tiny_distilled_patch16_224"])
+def test_a_timm_vit_has_the_size_of_its_weights(name, path, tmp_path):
+    tuned = timm.create_model(name, img_size=48, num_classes=3)
     torch.save({"model": tuned.state_dict()}, path)
-    (model := load("timm/test_vit", weights=path)).save(tmp_path / "saved.safetensors")
+    (model := load(f"timm/{name}", weights=path)).save(tmp_path / "saved.safetensors")
     for each in (model, load(tmp_path / "saved.safetensors")):
         assert each.preprocessing.size == (48, 48)
         assert_same_function(each, tuned, 48)

@@ -76,6 +76,9 @@ def test_a_regressor_is_calibrated_and_saved_and_never_read_as_a_classifier(tmp_
     unshift.calibrate(model, photos).save(tmp_path / "calibration")
     corrected = load(net, weights=tmp_path / "model", calibration=tmp_path / "calibration")
     assert (corrected.task, corrected(model.preprocess(photos[:2])).shape) == ("none", (2, 3))
+    unshift.export_onnx(model, tmp_path / "model.onnx")
+    assert "task" not in onnxruntime.InferenceSession(tmp_path / "model.onnx").get_modelmeta().custom_metadata_map
+    assert unshift.tune(model, corrected.calibration, photos, shifts=["contrast"], steps=1, features="fc").tuning
     for verb in (
         lambda: unshift.predict(model, photos),
         lambda: unshift.evaluate(model, photos, labels=[0, 1] * 20),

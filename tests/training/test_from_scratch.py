@@ -3,6 +3,7 @@ import pytest
 import torch
 from torch.nn.functional import pad
 
+from unshift import UnshiftError
 from unshift.data.imageset import ImageSet
 from unshift.training import from_scratch
 from unshift.training.augmentation import crop_and_flip
@@ -30,3 +31,8 @@ def test_augmentation_gives_every_crop_and_nothing_else(flip):
     assert torch.equal(
         crop_and_flip(image.expand(300, -1, -1, -1), flip=flip).unique(dim=0), torch.stack(crops).unique(dim=0)
     )
+
+
+def test_the_output_cannot_be_the_file_to_resume_from(tmp_path):
+    with pytest.raises(UnshiftError, match="both the output and the file to resume from"):
+        from_scratch.train(tmp_path, output=tmp_path / "model", resume=tmp_path / "." / "model")

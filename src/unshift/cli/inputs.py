@@ -29,7 +29,7 @@ class Command(TyperCommand):
         for option in given:
             if option.name in ("model", "weights", "calibration") and not option.multiple and given.count(option) > 1:
                 advice = "; `unshift evaluate` compares several models" * (option.name != "calibration")
-                raise BadParameter(f"{self.name} takes only one{advice}.", ctx, option)
+                raise BadParameter(f"{self.name} takes only one{advice}.", ctx, param_hint=option.opts[0])
         return super().parse_args(ctx, args)
 
 

@@ -39,7 +39,8 @@ class Notes:
 
 def tensors_in(checkpoint: Any) -> tuple[dict[str, Tensor], frozenset[str]]:
     """Every tensor but the optimiser's, with the keys that lead to it joined by dots; and those in no state dict."""
-    tensors, loose = {}, set()
+    tensors: dict[str, Tensor] = {}
+    loose: set[str] = set()
     for prefix, mapping in _mappings(checkpoint):
         own = {f"{prefix}{key}": value for key, value in mapping.items() if isinstance(value, Tensor)}
         tensors |= {name: tensor.detach() for name, tensor in own.items()}
@@ -115,7 +116,8 @@ def _mappings(checkpoint: Any) -> Iterator[tuple[str, Mapping[Any, Any]]]:
 
 def _state_dict(module: StandIn) -> dict[str, Tensor]:
     """Of a module that was pickled whole."""
-    state, layers = {}, [("", module)]
+    state: dict[str, Tensor] = {}
+    layers = [("", module)]
     for prefix, layer in layers:
         parts = layer.attributes
         left_out = parts.get("_non_persistent_buffers_set") or ()

@@ -19,7 +19,7 @@ State = dict[str, Tensor]
 @torch.no_grad()
 def computed_weights(model: nn.Module) -> State:
     """Each such weight as the next pass in eval mode would compute it. No state dict holds them."""
-    found = {}
+    found: State = {}
     for prefix, layer in _computing_layers(model):
         own = shadow(layer)
         for hook in _hooks(own).values():

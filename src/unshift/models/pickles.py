@@ -175,7 +175,7 @@ def _stand_in(name: str) -> Any:
     """torch takes its own, where it has one. It adds items only to real dicts and lists."""
     if _MAPPINGS.fullmatch(name):
         return OrderedDict
-    containers = {"collections.defaultdict": lambda *_: {}, "collections.deque": lambda *_: []}
+    containers: dict[str, Any] = {"collections.defaultdict": lambda *_: {}, "collections.deque": lambda *_: []}
     return containers.get(name) or type("StandIn", (StandIn,), {"name": name})
 
 

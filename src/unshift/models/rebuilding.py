@@ -14,12 +14,12 @@ from unshift.models.weights import Weights
 
 def as_trained(built: Built, stored: Weights, size: Sequence[int] | None) -> Built:
     """`size` is the user's. Whatever changes goes into the config, and so into a saved model."""
-    assert built.config is not None
-    if stored.record and stored.record.config and is_same_kind(stored.record.config, built.config):
+    config = built.config or {}
+    if stored.record and stored.record.config and is_same_kind(stored.record.config, config):
         return _rebuilt(built, stored.record.config)
-    if "architecture" not in built.config:
+    if "architecture" not in config:
         return built
-    options = dict(built.config.get("model_args") or {})
+    options = dict(config.get("model_args") or {})
     known = stored.record.preprocessing if stored.record else None
     if stored.notes.timm:
         options |= timm_training.model_options(stored.notes.timm)
@@ -33,7 +33,7 @@ def as_trained(built: Built, stored: Weights, size: Sequence[int] | None) -> Bui
             built = replace(built, size=(size := _size_of(stored, built.module)))
         if size and list(size) != list(stock["input_size"][1:]):
             options["img_size"] = size[0] if size[0] == size[1] else list(size)
-    return _rebuilt(built, built.config | {"model_args": options}) if options else built
+    return _rebuilt(built, config | {"model_args": options}) if options else built
 
 
 def is_same_kind(config: dict[str, Any], other: dict[str, Any]) -> bool:

@@ -6,7 +6,16 @@ from typing import Any
 from unshift.models.pickles import StandIn
 from unshift.models.processors import INTERPOLATIONS
 
-_TO_TENSOR = ("ToPILImage", "ToTensor", "PILToTensor", "ToImage", "ToDtype", "ConvertImageDtype", "ToPureTensor")
+_TO_TENSOR = (
+    "ToPILImage",
+    "ToTensor",
+    "MaybeToTensor",
+    "PILToTensor",
+    "ToImage",
+    "ToDtype",
+    "ConvertImageDtype",
+    "ToPureTensor",
+)
 
 
 def is_compose(value: Any) -> bool:

@@ -50,7 +50,7 @@ class Weights:
         return {name: tensor for name, tensor in self.state.items() if name.startswith(self.prefix)}
 
     def describe(self) -> dict[str, Any]:
-        noted = {"architecture": None, "labels": next(iter(self.notes.classes), None)}
+        noted: dict[str, Any] = {"architecture": None, "labels": next(iter(self.notes.classes), None)}
         record = self.record.model_dump(mode="json", exclude={"config"}) if self.record else noted
         if self.record:
             record["learnt_from"] = len(self.record.learnt_from)
