@@ -32,7 +32,9 @@ def test_no_modules_import_each_other_in_a_circle():
 
 
 def test_only_the_task_turns_outputs_into_probabilities():
-    exempt = {"models.task", "npc.gate"}  # the gate is a network of our own
+    exempt = {"models.task", "models.network", "npc.gate"}  # the gate is a network of our own
     calls = re.compile(r"\.(log_)?softmax\(|\.sigmoid\(")
-    others = [module for module in MODULES if module not in exempt and not module.startswith(("adaptation", "teacher"))]
+    others = [
+        module for module in MODULES if module not in exempt and not module.startswith(("adaptation", "evidence"))
+    ]
     assert [module for module in others if calls.search(MODULES[module].read_text())] == []

@@ -31,8 +31,9 @@ SIGNATURES = {
     "evaluate": "(model, images, calibration=None, *, mean=None, std=None, methods=('plain', 'npc', 'bn-adapt', "
     "'tent'), corruptions='test', severities=None, suite=None, order='sorted', limit=None, sample=None, "
     "batch_size=None, seed=0, resume=None, progress=False)",
-    "adapt": "(model, target, *, source=None, target_labels=None, teacher='auto', method='auto', seed=0)",
-    "check": "(model, images, *, reference=None, labels=None, teacher='auto')",
+    "adapt": "(model, target, *, source=None, target_labels=None, teacher='auto', method='auto', seed=0, "
+    "trust_names=False)",
+    "check": "(model, images, *, reference=None, labels=None, teacher='auto', trust_names=False)",
     "load": "(source, *, weights=None, classes=None, size=None, mean=None, std=None, task=None, calibration=None)",
     "Model.preprocess": "(self, images)",
     "predict": "(model, images, *, top_k=1, probabilities=False, unsure_below=None, strength=None, force=False)",
@@ -41,7 +42,7 @@ SIGNATURES = {
 }
 FLAGS = {
     "demo": "--output -o --folder --device --json",
-    "check": "--model --reference --output -o --to-label --json",
+    "check": "--model --reference --output -o --to-label --json --trust-names",
     "calibrate": "--model --output -o --tune --shifts --steps --start --quantiles --weights --mean --std --size "
     "--limit --download --seed --device --batch-size --workers --json",
     "predict": "--model --output -o --calibration --strength --weights --mean --std --size --device --batch-size "
@@ -55,7 +56,7 @@ FLAGS = {
     "--batch-size --json",
     "adapt": "--output -o --model --weights --new-head --norm --epochs --refine --align --steps --refine-steps "
     "--learning-rate --batch-size --labels --test --test-labels --report --mean --std --size --limit "
-    "--download --seed --device --json",
+    "--download --seed --device --json --trust-names",
     "export": "--model --output -o --calibration --strength --weights --mean --std --size",
 }
 

@@ -11,9 +11,8 @@ import torch
 from torch import nn
 
 from unshift.adaptation import adda
-from unshift.adaptation.adversarial import new_discriminator
-from unshift.adaptation.network import joined
-from unshift.adaptation.refinement import RefinementStage
+from unshift.adaptation.adda.adversarial import new_discriminator
+from unshift.adaptation.adda.refinement import RefinementStage
 from unshift.adaptation.source import NewLeNet, with_new_head
 from unshift.adaptation.testing import run_on_labelled
 from unshift.data.datasets import open_dataset
@@ -21,6 +20,7 @@ from unshift.data.folder import open_folder
 from unshift.data.imageset import ImageSet
 from unshift.data.labels import match_labels
 from unshift.loading import load
+from unshift.models.network import joined
 
 DIGIT_FOLDERS = {"mnist": "mnist", "usps": "usps", "svhn": "svhn-subset"}
 METHODS = {

@@ -8,7 +8,6 @@ import argparse
 import json
 from collections import defaultdict
 from pathlib import Path
-from statistics import mean, median
 
 import torch
 
@@ -45,28 +44,8 @@ def print_fixes(done: dict) -> None:
         print(*case, record["drifted"], record["fix"], sep=" | ")
 
 
-def print_estimates(done: dict) -> None:
-    print("case | true | estimate | low | high | mean confidence | ATC | the teacher has an opinion")
-    for case, (first, *_) in done.items():
-        figures = (f"{100 * first[key]:.0f}" for key in ("truth", "estimate", "low", "high", "confidence", "atc"))
-        print(" ".join(case), *figures, first["grounded"], sep=" | ")
-    print("labels | cases | median error | in range | median width")
-    for labels in ("none", "chosen", "random"):
-        records = [each for records in done.values() for each in records if each["labels"] == labels]
-        held = sum(each["low"] <= each["truth"] <= each["high"] for each in records)
-        width = 100 * median(each["high"] - each["low"] for each in records)
-        print(labels, len(records), f"{median(errors(records, 'estimate')):.1f}", held, f"{width:.0f}", sep=" | ")
-    for key in ("estimate", "confidence", "atc"):
-        found = errors([records[0] for records in done.values()], key)
-        print(f"{key}: median error {median(found):.1f}, mean {mean(found):.1f}")
-
-
 def counts(records: list[dict], *keys: str) -> list[int]:
     return [sum(each[key] for each in records) for key in keys]
-
-
-def errors(records: list[dict], key: str) -> list[float]:
-    return [100 * abs(each[key] - each["truth"]) for each in records]
 
 
 def experiments(split: str) -> dict:
@@ -82,10 +61,7 @@ def experiments(split: str) -> dict:
             fresh + [(each, "frames") for each in SHIFTED_DOMAINS],
             print_false_alarms,
         ),
-        "pairs": (trials.estimates, pairs, print_estimates),
-        "unshifted": (trials.estimates, [(domain, domain, "") for domain in DOMAINS], print_estimates),
         "fixes": (trials.fixes, slips, print_fixes),
-        "corruptions": (trials.estimates, shifts, print_estimates),
     }
 
 

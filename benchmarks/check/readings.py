@@ -7,19 +7,19 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from benchmarks.safety.real_shifts import GROUPS, RESNET
+from benchmarks.safety.real_shifts import GROUPS
+from benchmarks.subjects import RESNET
 from unshift.adaptation.source import fit_head
 from unshift.corruptions import SUITES, corrupt, image_rng
 from unshift.corruptions.camera import CAMERA_SHIFTS
 from unshift.corruptions.pictures import to_picture, to_pixels
 from unshift.data.imageset import ImageSet
 from unshift.data.sources import open_images
-from unshift.drift.reading import Reader, Reading
 from unshift.errors import warn_of_skip
+from unshift.evidence.scan import Scan, Scanner
 from unshift.loading import load
 from unshift.models.model import Model
 from unshift.modules import shadow
-from unshift.teacher import Teacher, load_teacher
 
 DOMAINS = [f"{group}/{name}" for group, names in GROUPS.items() for name in names]
 PAIRS = [
@@ -54,17 +54,13 @@ class Readings:
         self.source = cache(self._source)
 
     @cached_property
-    def reader(self) -> Reader:
-        return Reader(load(RESNET, size=160), warn_of_skip)
-
-    @cached_property
-    def teacher(self) -> Teacher:
-        return load_teacher("auto", torch.device("cpu"))
+    def scanner(self) -> Scanner:
+        return Scanner(load(RESNET, size=160), warn_of_skip)
 
     def model(self, source: str) -> Model:
-        module = shadow(self.reader.model.module)
+        module = shadow(self.scanner.model.module)
         module.fc = self.source(source)[0]
-        return self.reader.model.replace(module=module, classes=self.images(source, "train").classes)
+        return self.scanner.model.replace(module=module, classes=self.images(source, "train").classes)
 
     def images(self, domain: str, split: str, shift: str = "") -> ImageSet:
         images = open_images(self.data / "real" / domain / split)
@@ -72,25 +68,25 @@ class Readings:
             images = images.subset(images.sample(SHIFTED_IMAGES // FRAMES).repeat(FRAMES))
         return replace(images, read=lambda at: shifted(images.read(at), shift, at)) if shift else images
 
-    def stock(self, domain: str, split: str, shift: str = "") -> tuple[Reading, torch.Tensor]:
+    def stock(self, domain: str, split: str, shift: str = "") -> tuple[Scan, torch.Tensor]:
         """A reading without logits, and its true classes."""
         path = self.work / f"{domain.replace('/', '-')}-{split}-{shift}.pt"
         if not path.exists():
             images = self.images(domain, split, shift)
-            reading = self.reader.read(images, images.sample(1000)[: SHIFTED_IMAGES if shift else None])
+            reading = self.scanner.read(images, images.sample(1000)[: SHIFTED_IMAGES if shift else None])
             labels = torch.from_numpy(images.labels)[reading.indices]
             torch.save((vars(replace(reading, logits=labels)), labels), path)
         fields, labels = torch.load(path, weights_only=True)
-        return Reading(**fields), labels
+        return Scan(**fields), labels
 
-    def _source(self, domain: str) -> tuple[torch.nn.Linear, Reading, torch.Tensor]:
+    def _source(self, domain: str) -> tuple[torch.nn.Linear, Scan, torch.Tensor]:
         """The head, and the reading and the classes of the images that it was fitted to."""
         reading, labels = self.stock(domain, "train")
         rows = slice(len(labels) // 2 if self.split == "train" else 0, None)
         head = fit_head(reading.features[rows], labels[rows].numpy(), False).requires_grad_(False)
         return head, replace(reading[rows], logits=head(reading.features[rows])), labels[rows]
 
-    def target(self, source: str, domain: str, shift: str = "") -> tuple[Reading, torch.Tensor]:
+    def target(self, source: str, domain: str, shift: str = "") -> tuple[Scan, torch.Tensor]:
         """Images that the source's head has not seen, with its logits."""
         reading, labels = self.stock(domain, self.split, shift)
         if self.split == "train" and source == domain:

@@ -17,10 +17,3 @@ def plain_mmd(reference: Tensor, images: Tensor) -> bool:
     weights = torch.from_numpy(orders).float()
     found = (weights @ kernel * weights).sum(1)
     return (found >= found[0]).float().mean().item() <= 0.05
-
-
-def atc(held_out: Tensor, labels: Tensor, logits: Tensor) -> float:
-    """Average thresholded confidence (Garg et al. 2022), by negative entropy. It needs held-out labelled images."""
-    usual, scores = ((each.softmax(1) * each.log_softmax(1)).sum(1) for each in (held_out, logits))
-    threshold = usual.quantile((held_out.argmax(1) != labels).float().mean())
-    return (scores >= threshold).float().mean().item()

@@ -2,7 +2,6 @@
 
 import resource
 import time
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,23 +9,17 @@ import torch
 from PIL import Image
 
 from benchmarks.check.readings import Readings
-from benchmarks.check.rivals import atc, plain_mmd
+from benchmarks.check.rivals import plain_mmd
 from unshift.drift import check
-from unshift.drift.assessment import assess
 from unshift.drift.changes import describe_changes
 from unshift.drift.comparison import Baseline
-from unshift.drift.estimate import with_labels
 from unshift.drift.fixes import find_fix
-from unshift.drift.reading import Reader
-from unshift.drift.reference import Reference
-from unshift.drift.to_label import most_telling, teachers_doubts
 from unshift.errors import warn_of_skip
+from unshift.evidence.scan import Scanner
 from unshift.models.task import Task
-from unshift.teacher.names import describe_classes
 
 TASK = Task()
 DRAWS = 10
-LABELS = 20
 
 
 def accuracy(reading, labels) -> float:
@@ -39,7 +32,7 @@ def verdict(baseline, reading) -> dict:
         "drifted": found.drifted,
         "mix": found.passes("class_mix"),
         "words": describe_changes(reading, baseline, found, TASK).words,
-        "mmd": plain_mmd(baseline.reading.features, reading.features),
+        "mmd": plain_mmd(baseline.scan.features, reading.features),
     }
 
 
@@ -70,47 +63,9 @@ def false_alarms(readings: Readings, source: str, kind: str) -> list[dict]:
 def fixes(readings: Readings, source: str, shift: str) -> list[dict]:
     baseline, (reading, _) = Baseline.of(readings.source(source)[1], TASK), readings.target(source, source, shift)
     found, images = baseline.compare(reading, TASK), readings.images(source, readings.split, shift)
-    reader = Reader(readings.model(source), warn_of_skip)
-    fix = find_fix(reader, images, reading, baseline, found) if found.drifted else None
+    scanner = Scanner(readings.model(source), warn_of_skip)
+    fix = find_fix(scanner, images, reading, baseline, found) if found.drifted else None
     return [{"drifted": found.drifted, "fix": fix and fix.name}]
-
-
-def estimates(readings: Readings, source: str, target: str, shift: str) -> list[dict]:
-    """Without labels; then with those that `to_label` asks for, and with as many drawn at random."""
-    baseline, (reading, labels) = Baseline.of(readings.source(source)[1], TASK), readings.target(source, target, shift)
-    images = readings.images(target, readings.split, shift).subset(reading.indices.tolist())
-    reading, rng = replace(reading, indices=torch.arange(len(reading))), np.random.default_rng(0)
-    examples = readings.images(source, "train").subset(baseline.reading.indices.tolist())
-    found = assess(
-        readings.reader,
-        images,
-        reading,
-        {},
-        reference=Reference(None, baseline, examples),
-        drifted=baseline.compare(reading, TASK).drifted,
-        teacher=readings.teacher,
-        texts=describe_classes(images.classes),
-    )
-    shown, opinion, truth = found.reading, found.opinion, accuracy(reading, labels)
-    held_out, held_out_labels = readings.target(source, source)
-    rivals = {
-        "confidence": TASK.confidence(reading.logits).mean().item(),
-        "atc": atc(held_out.logits, held_out_labels, reading.logits),
-    }
-    records = [{"labels": "none", "truth": truth, "grounded": bool(opinion.labelling.used)} | rivals]
-    records[0] |= found.accuracy._asdict()
-
-    groups = baseline.groups(shown)
-    chosen = most_telling(opinion.vectors, teachers_doubts(opinion, shown.logits.argmax(1)), [], LABELS)
-    at_random = [("random", rng.permutation(len(shown))[:LABELS].tolist()) for _ in range(DRAWS)]
-    for name, rows in [("chosen", chosen), *at_random]:
-        known, counts = (
-            {row: int(labels[row]) for row in rows},
-            {"labelled": LABELS, "unlabelled": len(labels) - LABELS},
-        )
-        narrowed = with_labels(shown, TASK, known, groups, opinion=opinion, before=found.accuracy, **counts)
-        records.append({"labels": name, "truth": truth} | narrowed._asdict())
-    return records
 
 
 def scaling(readings: Readings, count: int, teacher: str | None) -> dict:

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import nn
 
 import unshift
 from benchmarks.common import as_tensor
+from benchmarks.subjects import CNN_INPUT, RESNET, scores, small_cnn
 from unshift.adaptation.source import with_new_head
 from unshift.data.sources import open_images
 from unshift.training import Recipe, fit, seeded
@@ -26,9 +26,7 @@ GROUPS = {
     "leaves": ("lab", "field"),
     "pacs": ("photo", "art", "cartoon"),
 }
-RESNET = "timm/resnet18.a1_in1k"
 RESNET_STEPS, RESNET_CALIBRATION_IMAGES = 50, 64  # few, as tuning starts from the shipped gate
-CNN_INPUT = {"size": 96, "mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 CNN_RECIPE = Recipe(25, learning_rate=3e-3, batch_size=32, decay_at=(0.8,))
 STRENGTHS = ("default", "tuned")
 
@@ -47,16 +45,6 @@ def sources(data, split):
             yield Source(name, data / "real" / group / name / "train", targets, 160)
     if split == "test":  # the webcam photos have no other split
         yield Source("amazon", data / "office-caltech/amazon", {"webcam": data / "office-caltech/webcam"}, 224)
-
-
-def small_cnn(classes=4):
-    """The blood CNN's architecture."""
-    layers, before = [], 3
-    for block, width in enumerate((16, 32, 64, 64)):
-        layers += [nn.Conv2d(before, width, 3, 2 if block == 0 else 1, 1, bias=False), nn.BatchNorm2d(width), nn.ReLU()]
-        layers.append(nn.MaxPool2d(2) if block < 2 else nn.Identity())
-        before = width
-    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(before, classes))
 
 
 def open_model(kind, source, arguments):
@@ -92,12 +80,6 @@ def answers(model, images, force=False):
     """The classes that `predict` gives, and the share of the correction that it used."""
     rows = unshift.predict(model, images, force=force)
     return np.array([row["class_index"] for row in rows]), rows.summary.correction.share
-
-
-def scores(predicted, labels):
-    """Balanced accuracy and top-1."""
-    right = predicted == labels
-    return 100 * np.array([mean(right[labels == label].mean() for label in set(labels)), right.mean()])
 
 
 def measure(model, calibration, images, plain):

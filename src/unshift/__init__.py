@@ -7,7 +7,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from unshift.adaptation import adapt, adda
+    from unshift.adaptation import adapt
+    from unshift.adaptation.adda import adda
     from unshift.baselines import BNAdapt, Tent
     from unshift.corruptions import corrupt
     from unshift.data.datasets.generation import corrupt_folder
@@ -61,7 +62,7 @@ _HOMES = {
     "Tent": "baselines",
     "UnshiftError": "errors",
     "adapt": "adaptation",
-    "adda": "adaptation",
+    "adda": "adaptation.adda",
     "calibrate": "npc",
     "check": "drift",
     "corrupt": "corruptions",

@@ -11,12 +11,14 @@ import unshift
 from tests.adaptation import shapes
 from tests.adaptation.blobs import CLASSES, LABELS, PREPROCESSING, accuracy, build, model, pictures, trained
 from tests.adaptation.shapes import same_weights
-from unshift.adaptation import adapt, schedule, search
-from unshift.adaptation.distillation import DistillationStage
+from unshift.adaptation import adapt, search
+from unshift.adaptation.adda import schedule
 from unshift.adaptation.head import refit_head
-from unshift.adaptation.network import Network
+from unshift.adaptation.student import Student
 from unshift.loading import load
+from unshift.models.network import Network
 from unshift.teacher import ensemble
+from unshift.training import RunState
 
 QUICK = {"epochs": 3}
 FEW = {str(index): CLASSES[LABELS[index]] for index in range(12)}
@@ -33,8 +35,10 @@ def test_a_model_is_adapted_without_source_or_labels(teacher, tmp_path):
     summary = json.loads(json.dumps(result.to_dict()))
     for when, each in (("before", before), ("after", result.model)):
         assert summary["expected_accuracy"][when]["low"] <= accuracy(each) <= summary["expected_accuracy"][when]["high"]
-    assert "From the class names" in str(result)
-    assert summary["teacher"] == ["tiny-siglip"]
+    assert "from the class names" in str(result)
+    assert (summary["teacher"], summary["source_accuracy"]) == (["tiny-siglip"], None)
+    assert str(result).startswith("Ship it to the new site only")
+    assert "Old site: Unprotected" in str(result)
 
     result.save(tmp_path / "adapted.safetensors")
     again = load(build(), weights=tmp_path / "adapted.safetensors")
@@ -94,7 +98,7 @@ def test_descriptions_stand_in_for_codes(teacher):
     result = adapt(
         coded, pictures(), teacher=teacher, descriptions=dict(zip(coded.classes, CLASSES, strict=True)), **QUICK
     )
-    assert "From the class names" in str(result)
+    assert "from the class names" in str(result)
     assert result.model.classes == coded.classes
 
 
@@ -111,32 +115,27 @@ def test_a_refitted_head_learns_the_labels_and_keeps_a_class_without_any():
     network.classifier.load_state_dict({"weight": 4 * torch.eye(3), "bias": torch.zeros(3)})
     labels = torch.arange(300) % 3
     features = torch.eye(3)[labels] + 0.1 * torch.randn(300, 3) + torch.tensor([1.2, 0, 0])
-    head = refit_head(network.requires_grad_(False), features[labels < 2], torch.eye(3)[labels[labels < 2]])
+    head = refit_head(
+        network.requires_grad_(False), features[labels < 2], torch.eye(3)[labels[labels < 2]], torch.ones(200)
+    )
     assert (network(features).argmax(1) == labels).float().mean() < 0.5
     assert (head(features).argmax(1) == labels).float().mean() > 0.9
 
 
-def test_without_a_teacher_it_takes_labels_to_know_what_helps():
-    before = model()
+def test_without_grounds_there_is_no_number_and_labels_are_asked_for():
+    before = model(trained(nn.Identity))
     alone = adapt(before, pictures(), teacher=None)
-    assert alone.method == "plain"
-    assert "a few labels would settle it" in str(alone)
+    assert (alone.method, alone.to_dict()["expected_accuracy"]) == ("plain", None)
+    assert str(alone).startswith("Nothing new to ship")
+    assert "--to-label" in alone.to_dict()["advice"]
     assert accuracy(adapt(before, pictures(), teacher=None, target_labels=FEW, **QUICK).model) > 0.9
-
-
-def test_source_labels_replace_names_that_are_codes(teacher):
-    coded, source = model(classes=["c0", "c1", "c2", "c3"]), pictures(seed=0, shifted=False)
-    labels = [f"c{label}" for label in LABELS.tolist()]
-    result = adapt(coded, pictures(), source=source, source_labels=labels, teacher=teacher, **QUICK)
-    assert "From the source's classes" in str(result)
-    assert accuracy(result.model) > 0.95
 
 
 def test_names_that_do_not_fit_the_source_are_set_aside(teacher):
     turned = CLASSES[1:] + CLASSES[:1]
     source = {"source": pictures(seed=0, shifted=False), "source_labels": turned * 40}
     result = adapt(model(classes=turned), pictures(shifted=False), teacher=teacher, **source)
-    assert "The class names do not fit the source's labels" in str(result)
+    assert "do not fit the source's labels" in str(result)
 
 
 def test_copies_of_one_picture_leave_the_model_as_it_is(teacher):
@@ -158,7 +157,9 @@ def test_small_images_need_no_teacher(has_source, labels, monkeypatch):
     target = shapes.shapes(labels, seed=1)
     target = shapes.faded(target) if labels.any() else target
     result = adapt(before, as_pictures(target), source=as_pictures(shapes.SOURCE) if has_source else None, teacher=None)
-    assert result.method == ("adda" if has_source else "pooled-bn" if labels.any() else "plain")
+    assert bool(result.to_dict()["history"]) == has_source
+    assert has_source or result.method == ("pooled-bn" if labels.any() else "plain")
+    assert not has_source or shapes.accuracy(result.model, shapes.SOURCE, shapes.LABELS) > 0.9
     assert shapes.accuracy(result.model, target, labels) > 0.9
 
 
@@ -169,35 +170,48 @@ def test_offline_it_goes_on_without_the_default_teacher(monkeypatch):
         assert adapt(model(), pictures()[:16]).to_dict()["teacher"] == []
 
 
-def test_a_stopped_run_resumes_and_one_with_other_weights_is_refused(teacher, tmp_path, monkeypatch):
-    def run(module):
-        return adapt(model(module), pictures(), teacher=teacher, method="teacher", resume=tmp_path / "run", **QUICK)
+@pytest.mark.parametrize("with_source", [False, True])
+def test_a_stopped_run_resumes_and_one_of_another_model_is_refused(with_source, teacher, tmp_path, monkeypatch):
+    def run(subject):
+        source = {"source": pictures(seed=0, shifted=False)} if with_source else {}
+        subject = subject.replace(classes=None if with_source else CLASSES)
+        return adapt(
+            subject, pictures(), teacher=teacher, method="teacher", resume=tmp_path / "run", epochs=1, **source
+        )
 
-    trained_rounds, train = [], DistillationStage.train
+    trained_rounds, train = [], Student.train
 
-    def die_in_the_last_round(stage, steps, advance):
+    def die_in_the_sixth_round(stage, steps, advance):
         trained_rounds.append(steps)
-        if len(trained_rounds) == 8:
+        if len(trained_rounds) == 6:
             raise KeyboardInterrupt
         return train(stage, steps, advance)
 
     monkeypatch.setattr("unshift.training.state.SECONDS_BETWEEN_SAVES", 0)
-    monkeypatch.setattr(search, "best_by_labels", lambda candidates, _: candidates[-1])
-    expected = run(trained())
-    monkeypatch.setattr(DistillationStage, "train", die_in_the_last_round)
+    monkeypatch.setattr(search, "choose", lambda _, answers: len(answers) - 1)
+    expected = run(model())
+    monkeypatch.setattr(Student, "train", die_in_the_sixth_round)
     with pytest.raises(KeyboardInterrupt):
-        run(trained())
-    with pytest.raises(ValueError, match="differs in model"):
-        run(build().eval())
-    resumed = run(trained())
+        run(model())
+    for other in (model(build().eval()), load(trained(), **PREPROCESSING | {"mean": 0.4})):
+        with pytest.raises(ValueError, match="differs in model"):
+            run(other)
+    resumed = run(model())
     assert len(trained_rounds) == 9
     assert same_weights(resumed.model.module, expected.model.module)
     assert resumed.to_dict() == expected.to_dict()
     assert not list(tmp_path.iterdir())
 
 
+def test_an_unfinished_student_of_the_last_release_starts_again(tmp_path, capsys):
+    RunState(tmp_path / "run", {"method": "auto", "teacher": None}).save({"answers": torch.zeros(4)}, {"rounds": 2})
+    result = adapt(model(), pictures(), teacher=None, target_labels=FEW, resume=tmp_path / "run", epochs=1)
+    assert "starting again" in capsys.readouterr().err
+    assert accuracy(result.model) > 0.9
+
+
 def test_training_in_bfloat16_uses_the_weights_of_each_step(teacher, monkeypatch):
-    losses, train = {}, DistillationStage.train
+    losses, train = {}, Student.train
 
     def train_and_compare(stage, steps, advance):
         stage.bfloat16 = True
@@ -210,14 +224,14 @@ def test_training_in_bfloat16_uses_the_weights_of_each_step(teacher, monkeypatch
             losses[stage.bfloat16] = stage.loss(*batch).item()
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(DistillationStage, "train", train_and_compare)
+    monkeypatch.setattr(Student, "train", train_and_compare)
     with pytest.raises(KeyboardInterrupt):
         adapt(model(), pictures(), teacher=teacher, method="teacher", **QUICK)
     assert losses[True] == pytest.approx(losses[False], rel=0.02)
 
 
 def test_the_file_to_resume_from_holds_only_what_is_trained(tmp_path, monkeypatch):
-    monkeypatch.setattr("unshift.adaptation.schedule.is_large", lambda *_: True)
+    monkeypatch.setattr("unshift.adaptation.adda.schedule.is_large", lambda *_: True)
     unshift.adda(model(), pictures()[:16], pictures()[:16], steps=1, refine_steps=1, resume=tmp_path / "run")
     with safe_open(tmp_path / "run", "pt") as saved:
         names = saved.keys()
@@ -240,8 +254,9 @@ def test_adda_takes_a_model_and_pictures(outputs):
         ({"target": pictures()[:7]}, "at least 8 target"),
         ({"target_labels": {"0": "purple"}}, "'purple'.*not one of the model's 4 classes"),
         ({"target_labels": {"absent.png": "red"}}, "absent.png"),
-        ({"teacher": "no such teacher"}, "Cannot load the teacher no such teacher"),
+        ({"teacher": "no such teacher"}, "no such teacher is neither"),
         ({"descriptions": {"gren": "grass"}}, "did you mean 'green'"),
+        ({"output": "same", "resume": "./same"}, "cannot both be written"),
         ({"method": "ada"}, "did you mean 'adda'"),
         ({"method": "adda"}, "ADDA needs source images"),
         ({"method": "teacher", "teacher": None}, "needs one"),

@@ -9,9 +9,10 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import unshift
 from tests.adaptation.shapes import LABELS, QUICK, SOURCE, TARGET, accuracy, faded, same_weights, shapes, trained
-from unshift.adaptation import domains
-from unshift.adaptation.adversarial import new_discriminator
-from unshift.adaptation.refinement import RefinementStage
+from unshift.adaptation.adda import inputs
+from unshift.adaptation.adda.adversarial import new_discriminator
+from unshift.adaptation.adda.refinement import RefinementStage
+from unshift.evidence import domain
 
 pytestmark = pytest.mark.filterwarnings("ignore:The discriminator dominated", "ignore:.*collapsed to one class")
 
@@ -139,9 +140,9 @@ def test_log_softmax_on_the_discriminator_changes_nothing():
 
 
 def test_a_long_stream_is_sampled_from_end_to_end(monkeypatch):
-    monkeypatch.setattr(domains, "MOST_IMAGES", 100)
+    monkeypatch.setattr(domain, "MOST_IMAGES", 100)
     stream = (torch.full((50, 1, 2, 2), start / 40) for start in range(40))
-    _, kept = domains.gather_domains(torch.rand(10, 1, 2, 2), stream, seed=0)
+    _, kept = inputs.gather_domains(torch.rand(10, 1, 2, 2), stream, seed=0)
     assert len(kept) == 100
     assert 0.35 < kept.mean() < 0.65
 
@@ -157,9 +158,9 @@ def test_pixels_in_another_range_are_refused_before_training(target):
 def test_one_normalised_domain_is_pointed_out_but_noise_is_not():
     source = SOURCE.round()
     with pytest.warns(UserWarning, match="only one of them was normalised"):
-        domains.gather_domains(source, (source - 0.13) / 0.31, seed=0)
+        inputs.gather_domains(source, (source - 0.13) / 0.31, seed=0)
     with warnings.catch_warnings(action="error"):
-        domains.gather_domains(source, source + torch.randn_like(source), seed=0)
+        inputs.gather_domains(source, source + torch.randn_like(source), seed=0)
 
 
 @pytest.mark.parametrize(

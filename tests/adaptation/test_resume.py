@@ -4,7 +4,7 @@ import pytest
 
 import unshift
 from tests.adaptation.shapes import SOURCE, TARGET, same_weights, trained
-from unshift.adaptation.selection import Selection
+from unshift.adaptation.adda.selection import Selection
 from unshift.training import state
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

@@ -6,8 +6,8 @@ from torch import nn
 
 import unshift
 from tests.adaptation.shapes import LABELS, SOURCE, TARGET, accuracy, same_weights, shapes, trained
-from unshift.adaptation.adversarial import AdversarialStage
-from unshift.adaptation.selection import chosen_checkpoint, find_merge
+from unshift.adaptation.adda.adversarial import AdversarialStage
+from unshift.adaptation.adda.selection import chosen_checkpoint, find_merge
 
 UNSHIFTED = shapes(LABELS, seed=1)
 

@@ -12,7 +12,7 @@ from tests.adaptation.shapes import LABELS, SOURCE, TARGET
 from tests.cli.helpers import refusal, run, succeed
 from tests.cli.tiny import MODEL, PREPROCESSING, ROOT, rows
 from unshift.adaptation import report
-from unshift.adaptation.adversarial import AdversarialStage
+from unshift.adaptation.adda.adversarial import AdversarialStage
 from unshift.adaptation.source import needs_new_head
 from unshift.data.labels import imagenet_classes
 from unshift.data.sources import open_images
@@ -173,12 +173,9 @@ def test_one_folder_and_a_few_labels_give_weights_a_verdict_and_a_report(week, t
         "-o",
         output,
     )
-    assert [line.partition(":")[0] for line in result.stdout.splitlines()[:4]] == [
-        "Chosen",
-        "Why",
-        "Teacher",
-        "Expected accuracy",
-    ]
+    first, *titles = (line.partition(":")[0] for line in result.stdout.splitlines()[:5])
+    assert "ship it" in first.lower()
+    assert titles == ["New site", "Old site", "Chosen", "Evidence"]
     predictions = rows(succeed("predict", week, *BLOBS[:2], "--weights", output).stdout)
     assert np.mean([row["label"] == blobs.CLASSES[place % 4] for place, row in enumerate(predictions)]) > 0.9
     page = output.with_suffix(".html").read_text()

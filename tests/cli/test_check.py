@@ -44,7 +44,8 @@ def test_a_scheduled_job_needs_only_the_saved_reference():
     assert json.loads(Path("check.json").read_text())["drifted"] is False
 
 
-def test_the_commands_for_a_noisy_camera_run_as_pasted():
+def test_the_commands_for_a_noisy_camera_run_as_pasted(monkeypatch):
+    monkeypatch.setattr("unshift.drift.findings.correction_helps", lambda *_: True)
     Path("predictions.csv").write_text("mine")
     calibrate, predict = checked("it's new", "--reference", "train")["next_step"]["commands"]
     paste(calibrate, "--steps", "1", "--shifts", "speckle_noise")
@@ -102,3 +103,20 @@ def test_an_output_of_another_kind_is_refused_before_the_work():
 )
 def test_a_flag_that_could_do_nothing_is_refused(arguments):
     assert run("check", *arguments, *MODEL).exit_code == 2
+
+
+@pytest.mark.parametrize("subfolders", [CLASSES, ["monday", "tuesday"]])
+def test_the_command_to_adapt_passes_the_reference_as_the_source(subfolders):
+    save(
+        Path("old"),
+        scenes(LABELS[:60], seed=0),
+        [f"{subfolders[row % len(subfolders)]}/{row}.png" for row in range(60)],
+    )
+    Path("few.csv").write_text(
+        "file,label\n" + "".join(f"{row:03}.png,{CLASSES[(row + 1) % 4]}\n" for row in range(24))
+    )
+    save(Path("new"), scenes()[:60])
+    (command,) = checked("new", "--reference", "old", "--labels", "few.csv", "--trust-names")["next_step"]["commands"]
+    assert command.startswith("unshift adapt old new")
+    assert "--trust-names" in command
+    assert json.loads(paste(command, "--target-epochs", 1, "--json").stdout)["source_accuracy"]["before"] > 0.9

@@ -5,6 +5,7 @@ import unshift
 from tests.adaptation import blobs
 from tests.drift.scenes import CLASSES, LABELS, model, noisy, pictures, scenes
 from unshift.drift import check
+from unshift.drift.changes import Changes
 from unshift.errors import UnshiftError
 
 
@@ -43,22 +44,56 @@ def test_labels_on_the_models_errors_alone_do_not_pass_for_a_random_sample(teach
     assert holds(check(subject, images, labels=labels, teacher=teacher).accuracy, 1 - len(wrong) / len(images))
 
 
-def test_a_teacher_that_cannot_read_the_classes_says_so_with_a_wide_range(teacher):
+@pytest.mark.parametrize("reference", [None, blobs.pictures(seed=0, shifted=False)])
+def test_without_grounds_neither_verb_gives_a_number(reference, teacher):
     subject, images = blobs.model(classes=["c0", "c1", "c2", "c3"]), blobs.pictures()
-    result = check(subject, images, teacher=teacher)
-    assert result.accuracy.low == 0
-    assert holds(result.accuracy, true_accuracy(subject, images, blobs.LABELS))
-    assert "no firm grounds" in str(result)
+    result = check(subject, images, reference=reference, teacher=teacher)
+    assert result.accuracy is None
+    assert "no grounds" in str(result)
+    assert result.to_dict()["next_step"]["kind"] == "label"
+    adapted = unshift.adapt(subject, images, source=reference, teacher=teacher, epochs=1)
+    assert adapted.to_dict()["expected_accuracy"] is None
+
+
+def test_both_verbs_give_one_estimate(teacher):
+    checked = check(blobs.model(), blobs.pictures(), teacher=teacher).accuracy
+    adapted = unshift.adapt(blobs.model(), blobs.pictures(), teacher=teacher, epochs=1).to_dict()
+    assert adapted["expected_accuracy"]["before"]["estimate"] == pytest.approx(checked.estimate, abs=0.02)
+
+
+def test_frames_of_a_few_scenes_give_no_estimate(teacher):
+    frames = [each for each in blobs.pictures()[:4] for _ in range(30)]
+    assert check(blobs.model(), frames, teacher=teacher).accuracy is None
+
+
+def test_what_a_model_has_learnt_is_no_evidence_for_it(tmp_path):
+    images, wrong = blobs.pictures(), {row: blobs.CLASSES[(row + 1) % 4] for row in range(24)}
+    unshift.adapt(blobs.model(), images, target_labels=wrong, teacher=None, epochs=2).save(tmp_path / "adapted")
+    adapted = unshift.load(blobs.build(), weights=tmp_path / "adapted")
+    result = check(adapted, images, labels=wrong, teacher=None)
+    assert result.accuracy is None
+    assert "no evidence for it" in str(result)
     assert result.to_dict()["next_step"]["kind"] == "label"
 
-    taught = check(subject, images, reference=blobs.pictures(seed=0, shifted=False), teacher=teacher)
-    assert "from the source's classes" in str(taught)
-    assert width(taught.accuracy) < width(result.accuracy)
+    fresh = blobs.pictures(seed=5)
+    truth = {row: blobs.CLASSES[row % 4] for row in range(24)}
+    assert check(adapted, fresh, labels=truth, teacher=None).accuracy.high < 0.4
 
 
-def test_frames_of_a_few_scenes_get_a_wide_range(teacher):
-    frames = [each for each in blobs.pictures()[:4] for _ in range(30)]
-    assert width(check(blobs.model(), frames, teacher=teacher).accuracy) > 0.5
+def test_a_measured_failure_without_drift_gets_a_next_step(train):
+    labels = {row: CLASSES[(LABELS[row] + (row % 3 == 0)) % 4] for row in range(60)}
+    result = check(model(), pictures(scenes()), reference=train, labels=labels, teacher=None)
+    step = result.to_dict()["next_step"]
+    assert (result.drifted, step["kind"]) == (False, "adapt")
+    assert "source=" in step["commands"][0]
+
+
+@pytest.mark.parametrize(("contrast", "level", "kind"), [(0.3, 0, "calibrate"), (1, 40, "label")])
+def test_npc_is_advised_only_where_it_is_seen_to_help(contrast, level, kind, train, monkeypatch):
+    monkeypatch.setattr("unshift.drift.api.find_fix", lambda *_: None)
+    monkeypatch.setattr("unshift.drift.api.describe_changes", lambda *_: Changes(["worse"], degraded=True))
+    images = pictures(noisy(128 + contrast * (scenes() - 128.0), level))
+    assert check(model(), images, reference=train, teacher=None).to_dict()["next_step"]["kind"] == kind
 
 
 def test_labels_alone_give_a_range_that_shrinks_to_the_truth():
@@ -93,6 +128,7 @@ def test_a_label_that_is_no_class_is_refused():
 
 def test_the_python_lines_of_the_next_step_run(train, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("unshift.drift.findings.correction_helps", lambda *_: True)
     monkeypatch.setattr(unshift, "tune", lambda model, calibration, images: calibration, raising=False)
     images = pictures(noisy(scenes()[:40]))
     names = {"unshift": unshift, "model": model(), "images": images}

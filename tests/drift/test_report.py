@@ -7,7 +7,8 @@ from unshift.drift import check
 # ruff: noqa: F811
 
 
-def test_opens_with_the_verdict_and_pairs_the_changed_images_also_on_a_phone(show, train, tmp_path):
+def test_opens_with_the_verdict_and_pairs_the_changed_images_also_on_a_phone(show, train, tmp_path, monkeypatch):
+    monkeypatch.setattr("unshift.drift.findings.correction_helps", lambda *_: True)
     pixels = scenes().astype(float)
     pixels[:30] = noisy(pixels[:30])
     result = check(model(), save(tmp_path / "this week", pixels), reference=train, teacher=None)

@@ -5,9 +5,10 @@ from PIL import ImageFilter
 from torch import nn
 
 from tests.drift.scenes import LABELS, PREPROCESSING, model, noisy, pictures, save, scenes
-from unshift.drift import check, reading
+from unshift.drift import check
 from unshift.drift.two_sample import mixture_distance
 from unshift.errors import UnshiftError
+from unshift.evidence import scan
 from unshift.loading import load
 
 
@@ -101,7 +102,7 @@ def test_names_and_order_change_nothing(saved):
 
 
 def test_a_large_folder_is_sampled_and_its_labelled_images_are_read_too(saved, monkeypatch):
-    monkeypatch.setattr(reading, "MOST_IMAGES", 30)
+    monkeypatch.setattr(scan, "MOST_IMAGES", 30)
     monkeypatch.setattr("unshift.drift.assessment.MOST_IMAGES", 30)
     result = checked(scenes(), saved, labels=dict.fromkeys(range(0, 80, 4), "red"))
     assert result.to_dict()["images"]["read"] == 30

@@ -8,7 +8,7 @@ from tests.adaptation.blobs import CLASSES, LABELS, pictures
 from unshift.data.sources import open_images
 from unshift.teacher import DEFAULT_TEACHER, cache, load_teacher
 from unshift.teacher.encoder import Encoder
-from unshift.teacher.names import describe_classes, meaningless
+from unshift.teacher.names import describe_classes
 
 CPU = torch.device("cpu")
 
@@ -59,14 +59,19 @@ def save_timm(folder):
 def test_any_image_model_can_teach_without_names(save, width, tmp_path):
     save(tmp_path)
     teacher = load_teacher(tmp_path, CPU)
-    found = teacher.consult(open_images(pictures()[:4]), texts=CLASSES)
-    assert found.embeddings[0].shape == (4, width)
-    assert not found.opinions
+    assert teacher.embed(open_images(pictures()[:4]), side=52)[0].shape == (4, width)
+    assert teacher.only(reads_text=True) is None
 
 
 def test_names_become_words_and_codes_are_known():
-    texts = describe_classes(
-        ["Apple_rust", "goldenRetriever", "tench, Tinca tinca", "猫", "c07", "LABEL_3", "class 2", "Other"]
-    )
-    assert texts[:4] == ["apple rust", "golden retriever", "tench", "猫"]
-    assert meaningless(texts) == [False] * 4 + [True] * 4
+    names = ["Apple_rust", "goldenRetriever", "猫", "no entry", "tv", "ox", "c07", "LABEL_3", "class 2", "Other"]
+    assert describe_classes(names) == ["apple rust", "golden retriever", "猫", "no entry", "tv", "ox", *[None] * 4]
+
+
+def test_a_name_is_not_cut_at_its_comma():
+    texts = describe_classes(["Pepper,_bell___healthy", "Pepper,_bell___Bacterial_spot"])
+    assert texts == ["pepper, bell healthy", "pepper, bell bacterial spot"]
+
+
+def test_a_description_always_counts_and_goes_to_its_own_class():
+    assert describe_classes(["a", "A", "c3"], {"A": "none", "c3": "x 1"}) == [None, "none", "x 1"]

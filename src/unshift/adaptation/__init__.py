@@ -1,8 +1,7 @@
-"""Adapting a model to a folder of new images: the candidates, ADDA among them, and the choice without labels."""
+"""Adapting a model to a new site: the candidates, the student among them, and the choice."""
 
 from unshift.adaptation.api import adapt
 from unshift.adaptation.result import AdaptResult
-from unshift.adaptation.run import Adaptation, adda
 from unshift.adaptation.source import NewLeNet
 
-__all__ = ["AdaptResult", "Adaptation", "NewLeNet", "adapt", "adda"]
+__all__ = ["AdaptResult", "NewLeNet", "adapt"]

@@ -6,16 +6,13 @@ from typing import Any
 
 import torch
 
-from unshift.adaptation.domains import require_enough
+from unshift.adaptation.adda.schedule import check_options
 from unshift.adaptation.findings import gather_findings
-from unshift.adaptation.network import joined, require_one_class_an_image
 from unshift.adaptation.outputs import Outputs
 from unshift.adaptation.problem import Problem, pose_problem
 from unshift.adaptation.result import AdaptResult
-from unshift.adaptation.schedule import check_options
 from unshift.adaptation.search import METHODS, Options, Search
 from unshift.adaptation.source import NewLeNet, needs_new_head, with_new_head
-from unshift.adaptation.student import batch_norms
 from unshift.adaptation.testing import run_on_labelled
 from unshift.adaptation.verdict import give_verdict
 from unshift.data.folder import require_labels
@@ -25,9 +22,13 @@ from unshift.data.loading import OnSkip
 from unshift.data.sources import ImageSources, Labels, open_images, read_labels
 from unshift.devices import resolve_device
 from unshift.errors import UnshiftError, unknown_name, warn_of_skip
+from unshift.evidence.batch_norm import batch_norms
+from unshift.evidence.domain import even_sample, is_small, require_enough
 from unshift.files import PathLike
+from unshift.models.identity import model_identity
 from unshift.models.loading import count_outputs
 from unshift.models.model import Model
+from unshift.models.network import joined, require_one_class_an_image
 from unshift.modules import placement
 from unshift.teacher import Teacher, TeacherSpec, load_teacher
 from unshift.teacher.names import mostly_codes
@@ -47,6 +48,7 @@ def adapt(
     method: str = "auto",
     seed: int = 0,
     descriptions: Mapping[str, str] | None = None,
+    trust_names: bool = False,
     source_labels: Labels | None = None,
     new_head: bool | None = None,
     test: ImageSources | None = None,
@@ -65,19 +67,20 @@ def adapt(
 ) -> AdaptResult:
     """Make a copy of the model work on images from a new domain. It needs neither labels nor the training images.
 
-    A frozen teacher labels the images from the class names (Radford et al. 2021), the labels are propagated between
-    similar images (Zhou et al. 2004), and the model is trained on them. Where nothing is known to help, the plain model
-    is returned. A calibration is dropped.
+    With a source, the model is trained on both sites together (after Berthelot et al. 2022). Its pseudo-labels
+    come from the source, from any true labels, and from a frozen teacher that reads the class names (Radford et al.
+    2021). Where nothing is known to help, the plain model is returned. A calibration is dropped.
 
     Args:
         model: From `unshift.load`. It is not changed.
         target: The new images: a folder, or a list of paths or PIL images. Their subfolders are never read as labels.
-        source: Images like those that the model was trained on. Class folders or `source_labels` label them.
+        source: Images of the old site, which the model then keeps. Class folders or `source_labels` label them.
         target_labels: A CSV, or a mapping from file to class name, for some of the target's images.
         teacher: A Hugging Face id or folder, a list of them, or None. "auto" downloads SigLIP and DINOv2 once (0.9 GB).
         method: "auto", or one of "plain", "pooled-bn", "adda", "self-training" and "teacher", whether it helps or not.
         seed: Fixes every random choice.
         descriptions: What a class looks like, by its name, for names that are codes.
+        trust_names: You vouch that the class names are right, and in the order of the outputs.
         new_head: Whether to fit a head to the source's classes first. By default only a stock ImageNet model gets one.
         test, test_labels: Labelled images from the new domain, on which accuracy is measured at the end.
         limit: Use at most this many images of each domain, evenly spread, and those with `target_labels`.
@@ -110,12 +113,12 @@ def adapt(
     outputs = Outputs.checked(output, report, resume)
 
     target = open_images(target, split="train").unlabelled()
-    require_enough("target", len(target.spread(limit)))
+    require_enough("target", min(len(target), limit or len(target)))
     names = model.classes if isinstance(model, Model) else None
     labels = {} if target_labels is None else read_labels(target, target_labels, names)
     if source is not None:
-        source = open_images(source, labels=source_labels, classes=names, split="train", limit=limit)
-        require_enough("source", len(source))
+        source = open_images(source, labels=source_labels, classes=names, split="train")
+        require_enough("source", min(len(source), limit or len(source)))
     if test is not None:
         test = require_labels(open_images(test, labels=test_labels, classes=names))
     place = _device(device, model)
@@ -126,7 +129,8 @@ def adapt(
 
     with torch.inference_mode(False), torch.enable_grad(), torch.autocast(place.type, enabled=False):
         if source is not None:
-            model = _fitted_to(source, model, new_head, place, seed, outputs, on_skip, progress)
+            fitted = source.subset(even_sample(len(source), limit or len(source), source.labels))
+            model = _fitted_to(fitted, model, new_head, place, seed, outputs, on_skip, progress)
         assert isinstance(model, Model)
         with seeded(seed, 3, device=place), torch.no_grad():
             problem = pose_problem(
@@ -150,18 +154,21 @@ def adapt(
             raise UnshiftError("The method teacher needs one; name it with --teacher, or use --method self-training.")
 
         student = training | {"epochs": epochs}
-        settings = student | {"method": method, "seed": seed}
+        settings = student | {"method": method, "seed": seed, "trust_names": trust_names}
         state = _state(None if method == "adda" else outputs.resume, problem, chosen_teacher, settings)
         adda_resume = outputs.resume if method == "adda" else outputs.resume_of("adda")
-        options = Options(method, seed, adda_options, student, adda_resume, state, progress)
+        options = Options(method, seed, trust_names, adda_options, student, adda_resume, state, progress)
         with seeded(seed, 3, device=place):
             search = Search(problem, chosen_teacher, options)
             chosen, reason = search.run()
 
-        verdict = give_verdict(search, chosen, reason, tested=test is not None)
         adapted = joined(chosen.network, model).to(placement(model)[0])
+        if chosen.taught is not None:
+            keys = (search.target.images.key(row) for row in chosen.taught.nonzero().flatten().tolist())
+            adapted = adapted.replace(learnt_from=model.learnt_from.union(keys))
         both = {"source only": model, "adapted": adapted}
         tested = None if test is None else run_on_labelled(both, test, on_skip=on_skip, progress=progress)
+        verdict = give_verdict(search, chosen, reason, tested)
         result = AdaptResult(adapted, verdict, gather_findings(search, chosen, model, tested))
     outputs.write(result)
     return result
@@ -186,6 +193,7 @@ def _check_model(model: Model | NewLeNet, method: str, has_source: bool, new_hea
     if not isinstance(model, Model | NewLeNet):
         raise UnshiftError("adapt needs to know how to prepare images: pass unshift.load(module, size=, mean=, std=).")
     if isinstance(model, Model):
+        model.task.require_classifier()
         require_one_class_an_image(model)
         if method == "pooled-bn" and not batch_norms(model):
             raise UnshiftError(f"{model.name} has no BatchNorm layer whose statistics could be pooled.")
@@ -228,7 +236,7 @@ def _device(device: str | torch.device, model: Model | NewLeNet) -> torch.device
 def _suits_adda_alone(problem: Problem) -> bool:
     """Digits with their source: the teacher has nothing to add that would be worth its download."""
     nameless = problem.texts is None or mostly_codes(problem.texts)
-    return problem.source is not None and problem.target.is_small and nameless and not problem.known
+    return problem.source is not None and is_small(problem.model.preprocessing) and nameless and not problem.known
 
 
 def _state(path: PathLike | None, problem: Problem, teacher: Teacher | None, settings: dict[str, Any]) -> RunState:
@@ -237,7 +245,7 @@ def _state(path: PathLike | None, problem: Problem, teacher: Teacher | None, set
         domains = [each for each in (problem.target, problem.source) if each]
         source_labels = problem.source and problem.source.images.labels
         settings = settings | {
-            "model": digest(problem.network.state_dict().values()),
+            "model": model_identity(problem.model),
             "images": digest(torch.from_numpy(each.pixels) for each in domains),
             "labels": [
                 sorted(problem.known.items()),
@@ -247,5 +255,11 @@ def _state(path: PathLike | None, problem: Problem, teacher: Teacher | None, set
             "teacher": teacher and [encoder.fingerprint for encoder in teacher.encoders],
         }
     state = RunState(path, settings)
+    if isinstance(stored := state.stored_settings(), dict) and "teacher" in stored and "trust_names" not in stored:
+        print(
+            f"{path} holds a student of release 0.2.0, which was trained in another way; starting again.",
+            file=sys.stderr,
+        )
+        state.discard()
     state.restore({})
     return state

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from unshift.adaptation.candidates import Candidate, read
-from unshift.adaptation.diagnosis import diagnose
+from unshift.adaptation.adda.diagnosis import diagnose
+from unshift.adaptation.adda.selection import Checkpoint
+from unshift.adaptation.candidates import Candidate
 from unshift.adaptation.search import Search
-from unshift.adaptation.selection import Checkpoint
 from unshift.adaptation.testing import Tested
 from unshift.data.pixels import to_bytes
 from unshift.models.model import Model
@@ -42,16 +42,15 @@ class Findings:
 
 
 def gather_findings(search: Search, chosen: Candidate, model: Model, tested: Tested | None) -> Findings:
-    problem, target, labelling = search.problem, search.target, search.labelling
-    reading = chosen.reading or read(chosen.network, target, progress=search.options.progress)
-    classes = model.classes or [str(index) for index in range(reading.logits.shape[1])]
-    before, after = search.plain.answers, chosen.network.task.decide(reading.logits)
+    problem, target, readout = search.problem, search.target, chosen.readout
+    classes = model.classes or [str(index) for index in range(readout.logits.shape[1])]
+    before, after = search.plain.answers, readout.logits.argmax(1)
 
     features = []
-    if chosen.method == "adda" and problem.source and search.plain.reading:
-        of_source = read(problem.network, problem.source.spread(_FEATURES_SHOWN)).features
+    if chosen.method == "adda" and search.source:
+        of_source = search.source.features
         features = [
-            _few(each, _FEATURES_SHOWN) for each in (of_source, search.plain.reading.features, reading.features)
+            _few(each, _FEATURES_SHOWN) for each in (of_source, search.plain.readout.features, readout.features)
         ]
 
     facts: dict[str, Any] = {
@@ -66,7 +65,7 @@ def gather_findings(search: Search, chosen: Candidate, model: Model, tested: Tes
         {
             "method": each.method,
             "description": each.description,
-            "agreement": each.agreement(labelling) if labelling else None,
+            "agreement": search.agreement(each) if search.belief.used else None,
             "judged_on": int((each.answers >= 0).sum()),
             "chosen": each is chosen,
         }

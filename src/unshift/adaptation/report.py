@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from sklearn.manifold import TSNE
 from torch import Tensor
 
+from unshift.adaptation.adda.selection import Checkpoint, chosen_checkpoint
 from unshift.adaptation.findings import Findings
-from unshift.adaptation.selection import Checkpoint, chosen_checkpoint
 from unshift.adaptation.verdict import Verdict
 from unshift.files import PathLike
 from unshift.reporting import ADAPTATION_REPORT, confusion_table, figure_style, new_figure, write_page
@@ -28,7 +28,7 @@ def write_report(path: PathLike, verdict: Verdict, findings: Findings) -> None:
         path,
         Path(__file__).with_name("report.html"),
         ADAPTATION_REPORT,
-        verdict=verdict.lines(),
+        verdict=verdict,
         findings=findings,
         changes=int((findings.before != findings.after).sum()),
         shares=_shares(findings.before, findings.after, findings.classes),

@@ -22,11 +22,7 @@ class AdaptResult:
         return self.verdict.method
 
     def __str__(self) -> str:
-        lines = self.verdict.lines()
-        if tested := self.findings.tested:
-            before, after = tested.accuracy().values()
-            lines.append(("Test accuracy", f"{before:.1%} before, {after:.1%} after."))
-        return "\n".join(f"{name}: {text}" for name, text in lines)
+        return "\n".join([self.verdict.headline, *(f"{name}: {text}" for name, text in self.verdict.lines)])
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values, for JSON. `accuracy` is that on the test images, if there were any."""

@@ -1,55 +1,54 @@
-"""Making the candidates that are worth their cost, and choosing among them without the target's labels."""
+"""From the evidence to a model: making the candidates that the plan calls for, and choosing among them."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.nn.functional import one_hot
 
-from unshift.adaptation.batch_norm import pool_batch_norm
+from unshift.adaptation.adda.diagnosis import describe
+from unshift.adaptation.adda.run import run_adda
+from unshift.adaptation.adda.selection import Checkpoint, chosen_checkpoint
 from unshift.adaptation.candidates import (
     Candidate,
-    assign_folds,
-    best_by_labels,
+    can_refit_head,
     head_candidate,
-    held_out_rows,
-    read,
+    hold_out,
+    lesson_of,
     student_candidate,
-    unsupervised,
     with_head,
 )
-from unshift.adaptation.diagnosis import describe
-from unshift.adaptation.distillation import DistillationStage, Lesson
-from unshift.adaptation.head import absent_classes
-from unshift.adaptation.hints import principal_directions
-from unshift.adaptation.network import Network
-from unshift.adaptation.problem import MOST_TAUGHT, Problem
-from unshift.adaptation.run import run_adda
-from unshift.adaptation.schedule import is_large
-from unshift.adaptation.selection import Checkpoint, chosen_checkpoint
-from unshift.adaptation.student import batch_norms
+from unshift.adaptation.distillation import principal_directions
+from unshift.adaptation.old_site import Source
+from unshift.adaptation.problem import Problem
+from unshift.adaptation.student import Lesson, Student
+from unshift.errors import warn_of_skip
+from unshift.evidence.batch_norm import batch_norms, pool_batch_norm
+from unshift.evidence.belief import Belief, believe
+from unshift.evidence.choice import Plan, agreement, choose, is_as_coherent, make_plan
+from unshift.evidence.domain import capacity
+from unshift.evidence.evidence import POOLED, SOURCE, Evidence, Examples
+from unshift.evidence.gathering import from_scan, labels_of, with_pooling, with_teacher
+from unshift.evidence.scan import Scanner
 from unshift.files import PathLike
-from unshift.teacher import Labelling, Teacher, label_images
-from unshift.teacher.labelling import is_sure
-from unshift.teacher.neighbours import Graph, class_shares, directions, join
-from unshift.teacher.trust import parts_merged_classes
+from unshift.teacher import Teacher
 from unshift.training import RunState
 
 METHODS = ("auto", "plain", "pooled-bn", "adda", "self-training", "teacher")
 
-_MOST_ANCHORS = 500
-_LEAST_COHERENCE = 0.5  # for a candidate to be believed without labels
-_ADDA_LEAD, _POOLED_LEAD = 0.01, 0.15
-_ONE_CLASS = 0.9
+_MOST_EXAMPLES = 500
+_FIXED = "You chose this method, so it was not compared with the others."
+_NOT_BETTER = "No new model did better than the plain one on images that it had not learnt."
+_OLD_SITE_LOST = "Each model that did better on the new images did worse on the source."
 
 
 @dataclass(frozen=True)
 class Options:
     method: str
     seed: int
+    trust_names: bool
     adda: dict[str, Any]  # for `run_adda`
-    student: dict[str, Any]  # for `DistillationStage`
+    student: dict[str, Any]  # for `Student`
     adda_resume: PathLike | None
     state: RunState
     progress: bool
@@ -57,163 +56,147 @@ class Options:
 
 @dataclass
 class Search:
-    """`run` fills `candidates`, and returns the chosen one with the reason."""
+    """`run` fills `belief` and `candidates`, and returns the chosen one with the reason."""
 
     problem: Problem
     teacher: Teacher | None
     options: Options
     candidates: list[Candidate] = field(default_factory=list)
-    labelling: Labelling | None = None
-    hints: Tensor | None = None  # the teacher's embeddings of the target
     history: list[Checkpoint] = field(default_factory=list)  # ADDA's, if it ran
+    belief: Belief = field(init=False)
 
     def __post_init__(self) -> None:
-        self.target = self.problem.target.spread(MOST_TAUGHT, list(self.problem.known))
-        self.plain = self._add("plain", "the plain model", self.problem.network)
+        problem, progress = self.problem, self.options.progress
+        self.target = problem.target.sample(problem.most_taught, list(problem.known))
+        scanner = Scanner(problem.model, warn_of_skip, 32, progress, problem.network)
+        self.scan = scanner.scan(self.target)
+        self.source = Source.of(problem.source, scanner, self.target, problem.most_taught) if problem.source else None
+        self.drifted = self.source.has_drifted(self.scan, scanner) if self.source else None
+        self.plain = Candidate.unsupervised(
+            "plain", "the plain model", problem.network, scanner.readout(self.scan, self.target)
+        )
+        self.candidates.append(self.plain)
 
     def run(self) -> tuple[Candidate, str]:
-        problem, method = self.problem, self.options.method
-        if by_name := {"plain": lambda: self.plain, "pooled-bn": self._pooled, "adda": self._adda}.get(method):
-            return by_name(), "This method was fixed in advance, so it was not compared with the others."
+        method, evidence = self.options.method, self._gather()
+        self.belief = believe(evidence, labels_of(self.scan, self.problem.known))
+        if method in ("plain", "pooled-bn", "adda"):
+            return self._adda() if method == "adda" else self.candidates[-1], _FIXED
+        if method != "auto":
+            self._learn()
+            learners = [each for each in self.candidates if each.method == method]
+            best = choose(self.belief, [each.answers for each in (self.plain, *learners)])
+            return learners[best - 1] if best else max(learners, key=self.agreement), _FIXED
 
-        auto, unaided = method == "auto", not (self.teacher or problem.known)
-        adda = self._adda() if auto and problem.source and self._adda_may_help() else None
-        if adda and unaided:
-            return self._by_coherence(adda, _ADDA_LEAD) or (self.plain, "ADDA's answers were not more coherent.")
-        if auto and unaided and not self.target.is_small:
-            return self.plain, "Without a teacher or labels, nothing could show that a change helps."
+        plan = make_plan(self.belief, self.drifted)
+        if plan is Plan.POOL:
+            return self.candidates[-1], plan.value
+        if plan is Plan.LEARN_FROM_SOURCE and evidence.small and (adda := self._coherent_adda()):
+            return adda, "The images have drifted, and ADDA gives similar ones the same class."
+        if plan not in (Plan.LEARN, Plan.LEARN_FROM_SOURCE):
+            return self.plain, plan.value
 
-        pooled = self._pooled() if batch_norms(problem.network) else None
-        anchors = self._anchors()
-        labelling = self.labelling = self._label(anchors)
-        if auto and not labelling.beats_model:
-            return (
-                self._by_coherence(adda, _ADDA_LEAD)
-                or self._by_coherence(pooled if self.target.is_small and not problem.known else None, _POOLED_LEAD)
-                or (self.plain, "No labels could be found that are known to be better than the model's own answers.")
-            )
+        self._learn()
+        healthy = [each for each in self.candidates[1:] if each.readout.logits.isfinite().all()]
+        kept = [each for each in healthy if self._keeps_old_site(each)]
+        best, regardless = (
+            choose(self.belief, [each.answers for each in (self.plain, *some)]) for some in (kept, healthy)
+        )
+        return (kept[best - 1], plan.value) if best else (self.plain, _OLD_SITE_LOST if regardless else _NOT_BETTER)
 
-        self._learn(labelling, anchors)
-        best = best_by_labels([each for each in self.candidates if method in ("auto", each.method)], labelling)
-        if best is self.plain:
-            return best, "No candidate agreed with the labels clearly more often than the plain model does."
-        among = best.answers >= 0
-        return best, (
-            f"On {int(among.sum()):,} images whose labels it had not learnt, it agreed with "
-            f"{best.agreement(labelling):.0%} of those labels, "
-            f"and the plain model with {self.plain.agreement(labelling, among):.0%}."
+    def agreement(self, candidate: Candidate) -> float:
+        return agreement(self.belief, candidate.answers)
+
+    def _gather(self) -> Evidence:
+        problem, options, source, target = self.problem, self.options, self.source, self.target
+        evidence = from_scan(self.scan, target.images, problem.model, options.trust_names)
+        if source:
+            evidence = replace(evidence, learnt=evidence.learnt | source.shared, source=Examples(source.classes, None))
+        if batch_norms(problem.network) and options.method not in ("plain", "adda"):
+            pooled = pool_batch_norm(problem.network, target)
+            evidence = with_pooling(evidence, problem.network, pooled, target, options.progress)
+            if POOLED in evidence.models:
+                description = "the model with the new images' BatchNorm statistics"
+                self.candidates.append(
+                    Candidate.unsupervised("pooled-bn", description, pooled, evidence.models[POOLED])
+                )
+        if self.teacher is None:
+            return evidence
+        return with_teacher(
+            evidence,
+            self.teacher,
+            target.images,
+            problem.texts,
+            source.domain.sample(_MOST_EXAMPLES).images if source else None,
+            names_only=options.method == "auto" and not problem.known and (not source or self.drifted is False),
+            pixel_max=target.preprocessing.pixel_max,
+            progress=options.progress,
         )
 
-    def _add(self, method: str, description: str, network: Network) -> Candidate:
-        candidate = unsupervised(method, description, network, self.target, self.options.progress)
-        self.candidates.append(candidate)
-        return candidate
-
-    def _pooled(self) -> Candidate:
-        pooled = pool_batch_norm(self.problem.network, self.target)
-        return self._add("pooled-bn", "the model with the target's BatchNorm statistics", pooled)
+    def _keeps_old_site(self, candidate: Candidate) -> bool:
+        return self.source is None or self.source.judge(candidate.network).is_kept()
 
     def _adda(self) -> Candidate:
         problem, options = self.problem, self.options
         assert problem.source is not None
-        domains = problem.source.sample_inputs(), problem.target.sample_inputs()
+        assert self.source is not None
+        source = problem.source.sample(capacity(problem.source.pixels[0].size))
         result = run_adda(
             problem.network,
-            *domains,
+            source.sample_inputs(),
+            problem.target.sample_inputs(),
+            taught=torch.from_numpy(~np.isin(source.indices, self.source.domain.indices[self.source.held_out])),
             seed=options.seed,
             resume=options.adda_resume,
             progress=options.progress,
             **options.adda,
         )
-        self.history = result.history
-        return self._add("adda", f"ADDA at {describe(chosen_checkpoint(result.history))}", result.model)
+        self.history, description = result.history, f"ADDA at {describe(chosen_checkpoint(result.history))}"
+        candidate = Candidate.unsupervised("adda", description, result.model, self.target.read(result.model))
+        self.candidates.append(candidate)
+        return candidate
 
-    def _adda_may_help(self) -> bool:
-        """It does on digits, and on a pretrained model whose features still sort the target. Else it can harm."""
-        if self.target.is_small:
-            return True
-        assert self.plain.reading is not None
-        features, logits = self.plain.reading
-        return (
-            self.teacher is None
-            and is_large(self.problem.network.encoder, self.target.pixels[0, ..., 0].size)
-            and not is_sure(logits)
-            and Graph(directions(features)).coherence(logits) >= _LEAST_COHERENCE
-        )
-
-    def _by_coherence(self, rival: Candidate | None, lead: float) -> tuple[Candidate, str] | None:
-        """The rival, if it wins in a graph that it could not rearrange."""
-        if rival is None or rival.reading is None or self.plain.reading is None:
+    def _coherent_adda(self) -> Candidate | None:
+        """On digits ADDA is the better method. Where it costs the old site, the student learns from its answers."""
+        adda, graph = self._adda(), self.belief.evidence.graph
+        if not is_as_coherent(graph, adda.readout.logits, self.plain.readout.logits):
             return None
-        own, graph = self.plain.reading.logits, Graph(directions(self._own_embeddings()))
-        before, after = graph.coherence(own), graph.coherence(rival.reading.logits)
-        figures = f"(kappa {after:.2f} against {before:.2f})"
-        # In a folder of one class, any way to split it is more coherent.
-        one_class = is_sure(own) and class_shares(self.plain.answers, own.shape[1]).max() > _ONE_CLASS
-        if after >= max(_LEAST_COHERENCE, before + lead) and not one_class:
-            return rival, f"It gives similar images the same class more often {figures}."
-        if parts_merged_classes(graph, rival.reading.logits, own):
-            return rival, f"It tells apart clear groups of images that the plain model merges {figures}."
+        if self._keeps_old_site(adda):
+            return adda
+        self.belief = replace(self.belief, guesses=adda.readout.logits.softmax(1), used=("ADDA",))
         return None
 
-    def _own_embeddings(self) -> Tensor:
-        assert self.plain.reading is not None
-        return self.target.looks if self.target.is_small else self.plain.reading.features
+    def _learn(self) -> None:
+        """Add the candidates that learn from pseudo-labels: new heads, then a student that starts from the best."""
+        belief, options, source, evidence = self.belief, self.options, self.source, self.belief.evidence
+        method = "teacher" if self.teacher else "self-training"
+        # Statistics of the target alone would cost the old site.
+        starts = [self.plain] if source else list(self.candidates)
+        own = ~source.shared if source and not source.shared.all() else torch.ones(len(evidence))
+        whole = Lesson(self.target, belief.probabilities, own.float())
+        refit = can_refit_head(self.plain.network, self.target.inputs(torch.arange(2)))
+        confidence, classes = belief.probabilities.max(1)
+        present = torch.cat([classes[confidence >= 0.5], *([source.classes] if source else [])]).unique()
+        whole_model = len(present) == evidence.classes  # or else the encoder would forget the other classes
+        heads = []
+        if refit and not (whole_model and belief.used == (SOURCE,)):  # that belief is only the student's start
+            anchors = (source.features, source.lesson) if source else None
+            heads = [head_candidate(method, start, belief, lesson_of(belief, whole), anchors) for start in starts]
+            self.candidates += heads
+        if not whole_model and (heads or options.method == "auto"):
+            return
 
-    def _label(self, anchors: Lesson | None) -> Labelling:
-        readings = [each.reading for each in self.candidates if each.reading]
-        if self.teacher:
-            embeddings, opinions, objections = self.teacher.consult(
-                self.target.images,
-                texts=self.problem.texts,
-                source=(anchors.domain.images, anchors.probabilities) if anchors else None,
-                pixel_max=self.target.preprocessing.pixel_max,
-                progress=self.options.progress,
-            )
-            self.hints = principal_directions(join(embeddings))
-        else:
-            embeddings, opinions, objections = [self._own_embeddings()], {}, {}
-        rows = {index: row for row, index in enumerate(self.target.indices.tolist())}
-        labelling = label_images(
-            embeddings,
-            [each.logits for each in readings if each.logits.isfinite().all()],
-            opinions,
-            known={rows[index]: label for index, label in self.problem.known.items()},
-            features=readings[0].features,
-            looks=self.target.looks,
+        start = max(heads or starts, key=self.agreement)
+        held_out = hold_out(belief.pseudo_labels, evidence.groups, belief.labelled | evidence.learnt)
+        lesson = replace(whole, weights=whole.weights * ~held_out)
+        network = starts[heads.index(start)].network if heads else start.network
+        if heads and not source:
+            network = with_head(network, (start.readout.features, lesson_of(belief, lesson)))
+        distilled = None
+        if evidence.embeddings and refit and not source:
+            distilled = start.readout.features, principal_directions(evidence.neutral)
+        student = Student(network, lesson, source.lesson if source else None, distilled, **options.student)
+        candidate, self.belief = student_candidate(
+            method, student, belief, refit, options.state, options.seed, options.progress
         )
-        return replace(labelling, objections=objections | labelling.objections)
-
-    def _anchors(self) -> Lesson | None:
-        """Source images with their labels, or else with the model's own answers."""
-        if self.problem.source is None:
-            return None
-        assert self.plain.reading is not None
-        network, classes = self.problem.network, self.plain.reading.logits.shape[1]
-        source = self.problem.source.spread(max(_MOST_ANCHORS, 8 * classes))
-        given = source.images.labels
-        labels = network.task.decide(read(network, source).logits) if given is None else torch.from_numpy(given)
-        return Lesson(source, one_hot(labels, classes).float())
-
-    def _learn(self, labelling: Labelling, anchors: Lesson | None) -> None:
-        """Add the candidates that learn from the labels: new heads, then a student that starts from the best."""
-        method, options = "teacher" if self.teacher else "self-training", self.options
-        folds = assign_folds(labelling)
-        starts = [each for each in self.candidates if each.reading and each.reading.features.isfinite().all()]
-        has_head = isinstance(self.problem.network.classifier, nn.Linear)
-        heads = [head_candidate(method, start, labelling, folds) for start in starts if has_head]
-        self.candidates += heads
-
-        taught = torch.cat([labelling.distinct_labels, *([anchors.probabilities.argmax(1)] if anchors else [])])
-        if len(absent_classes(taught, labelling.probabilities.shape[1])) and (heads or options.method == "auto"):
-            return  # the encoder would forget them
-
-        start, _ = max(zip(starts, heads or starts, strict=True), key=lambda pair: pair[1].agreement(labelling))
-        held_out = held_out_rows(folds, labelling.groups)
-        network = (
-            with_head(start, labelling, ~torch.isin(torch.arange(len(folds)), held_out)) if heads else start.network
-        )
-        assert start.reading is not None
-        lesson = Lesson(self.target, labelling.targets, self.hints if heads else None, start.reading.features)
-        stage = DistillationStage(network, lesson, anchors, held_out, **options.student)
-        self.candidates.append(student_candidate(method, stage, options.state, options.seed, options.progress))
+        self.candidates.append(candidate)

@@ -9,20 +9,20 @@ import torch
 from sklearn.linear_model import LogisticRegression
 from torch import Tensor, nn
 
-from unshift.adaptation.domains import Domain
-from unshift.adaptation.network import Network, encode, joined, require_one_class_an_image, split_at_head
 from unshift.data.folder import require_labels
 from unshift.data.imageset import ImageSet
 from unshift.data.label_table import is_missing
 from unshift.data.labels import check_class_order, class_key, imagenet_classes, match_labels, with_labels
 from unshift.data.loading import OnSkip, load_batches, require_readable
 from unshift.errors import UnshiftError, first_line
+from unshift.evidence.domain import Domain
+from unshift.evidence.graph import group_means, kappa
 from unshift.files import PathLike
 from unshift.models.loading import count_outputs, noise_images
 from unshift.models.model import Model
+from unshift.models.network import Network, encode, joined, require_one_class_an_image, split_at_head
 from unshift.modules import placement
 from unshift.progress import progress_bar
-from unshift.teacher.neighbours import group_means, kappa
 from unshift.training import train
 
 _LENET_IMAGES_SEEN = 75_000

@@ -1,94 +1,145 @@
-"""What was chosen, why, and what to expect of it, in figures and in words."""
+"""Whether to ship, what was chosen, and what to expect of it, in figures and in words."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from unshift.adaptation.candidates import Candidate
 from unshift.adaptation.search import Search
-from unshift.teacher import Accuracy, Labelling
-from unshift.teacher.ensemble import NAMES
+from unshift.adaptation.testing import Tested
+from unshift.evidence import wording
+from unshift.evidence.accuracy import UNJUDGED, Accuracy, estimate_accuracy
+from unshift.evidence.choice import OldSite, gain_draws
+from unshift.evidence.rules import RULES
 
-_WIDE_RANGE = 0.25
-_NO_ESTIMATE = 0.6  # beside a range this wide, one figure would mislead
+_LABEL = (
+    "Label {}images: `unshift check` with --to-label {} chooses them, and adapt takes the table as --target-labels "
+    "(to_label and target_labels= in Python)."
+)
+_UNPROTECTED = (
+    "Unprotected, so the model may now be worse there. To keep both sites, give the training folder before the new one "
+    "(source= in Python)."
+)
+_MOST_NAMED = 5
 
 
 @dataclass(frozen=True)
 class Verdict:
+    ship: bool | None  # None if that is not known
+    headline: str
     method: str
     description: str
     reason: str
     teacher: list[str]  # empty if there was none
-    trust: str | None  # in the labels: "high", "moderate" or "low"
+    trust: str | None  # in the pseudo-labels: "high", "moderate" or "low"
     evidence: str
-    before: Accuracy | None
-    after: Accuracy | None
     advice: str | None
-
-    def lines(self) -> list[tuple[str, str]]:
-        expected = "Not known: that takes a teacher or a few labels."
-        if self.before and self.after:
-            expected = f"{_shown(self.before)}, unchanged."
-            if self.method != "plain":
-                expected = f"{_shown(self.before)} before, {_shown(self.after)} after."
-        lines = [
-            ("Chosen", f"{self.description[0].upper()}{self.description[1:]} ({self.method})."),
-            ("Why", self.reason),
-            ("Teacher", self.evidence),
-            ("Expected accuracy", expected),
-        ]
-        return lines + ([("Next", self.advice)] if self.advice else [])
+    expected_accuracy: dict[str, dict[str, float] | None] | None
+    source_accuracy: dict[str, float] | None
+    lines: list[tuple[str, str]]  # all that follows the headline, each with its title
 
     def to_dict(self) -> dict[str, Any]:
-        fields = asdict(self)
-        ranges = {when: fields.pop(when) for when in ("before", "after")}
-        return fields | {"expected_accuracy": {when: each and each._asdict() for when, each in ranges.items()}}
+        return {name: value for name, value in vars(self).items() if name != "lines"}
 
 
-def give_verdict(search: Search, chosen: Candidate, reason: str, tested: bool) -> Verdict:
-    labelling, teacher = search.labelling, search.teacher.names if search.teacher else []
-    before = after = None
-    if labelling:
-        judged = chosen.answers >= 0
-        before, after = labelling.accuracy(search.plain.answers), labelling.accuracy(chosen.answers[judged], judged)
+def give_verdict(search: Search, chosen: Candidate, reason: str, tested: Tested | None) -> Verdict:
+    belief, source, changed = search.belief, search.source, chosen is not search.plain
+    answers = chosen.answers
+    if chosen.taught is not None and 2 * belief.labelled.sum() <= len(answers):
+        answers = answers.masked_fill(belief.labelled, UNJUDGED)  # each label has reached its neighbours' pseudo-labels
+    before, after = estimate_accuracy(belief, search.plain.answers), estimate_accuracy(belief, answers)
+    old_site = source.judge(chosen.network) if source else None
+    ship, headline = _headline(changed, gain_draws(belief, answers), old_site, tested)
 
     advice = None
-    if labelling is None and search.options.method != "auto":
-        advice = (
-            None
-            if tested or chosen is search.plain
-            else "Nothing has shown that this helps; measure it on labelled images with --test."
-        )
-    elif not tested and (after is None or after.high - after.low > _WIDE_RANGE):
-        advice = (
-            f"This is unsure, and a few {'more ' * bool(search.problem.known)}labels would settle it: list three or "
-            "more images of each class in a CSV, and pass it as --target-labels (target_labels= in Python)."
-        )
-        if teacher and labelling and NAMES not in labelling.used:
-            advice += " Check the order of --classes too, and say what codes mean with --describe."
-    evidence = _evidence(teacher, labelling)
-    trust = labelling.trust if labelling else None
-    return Verdict(chosen.method, chosen.description, reason, teacher, trust, evidence, before, after, advice)
-
-
-def _evidence(teacher: list[str], labelling: Labelling | None) -> str:
-    if labelling is None:
-        return "None was used."
-    basis = " and ".join(labelling.used) or "the model's own answers"
-    sentences = [
-        f"{' and '.join(teacher) or 'None was used'}. Trust in the labels is {labelling.trust}.",
-        f"From {basis}, similar images get the same class with a kappa of {labelling.coherence:.2f} "
-        f"(the plain model: {labelling.model_coherence:.2f}).",
-        *(f"{name.capitalize()} {why}." for name, why in labelling.objections.items()),
+    if not tested and (after is None or after.high - after.low > RULES.wide_range or ship is None):
+        more, count = "more " * bool(search.problem.known), RULES.labels_to_ask(belief.evidence.classes)
+        advice = None if search.drifted is False and not changed else _LABEL.format(more, count)
+    evidence = (
+        " ".join(wording.grounds(belief) + _remarks(search, chosen)) or "There is none but the model's own answers."
+    )
+    lines = [
+        ("New site", _new_site(changed, before, after)),
+        ("Test accuracy", tested and "{:.1%} before, {:.1%} after.".format(*tested.accuracy().values())),
+        ("Old site", changed and _old_site(old_site, bool(source and source.labelled))),
+        ("Chosen", f"{chosen.description[0].upper()}{chosen.description[1:]} ({chosen.method}). {reason}"),
+        ("Evidence", evidence),
+        ("Next", advice),
     ]
-    if labelling.checked:
-        count, model, others = labelling.checked
-        sentences.append(
-            f"Of your {count:,} labels, the plain model gets {model:,}, and the others predict {others:,}."
+    sureness = estimate_accuracy(belief, belief.guesses.argmax(1))
+    trust = sureness and ("high" if sureness.estimate >= 0.9 else "moderate" if sureness.estimate >= 0.7 else "low")
+    ranges = {"before": before and before._asdict(), "after": after and after._asdict()}
+    return Verdict(
+        ship,
+        headline,
+        chosen.method,
+        chosen.description,
+        reason,
+        search.teacher.names if search.teacher else [],
+        trust or ("low" if belief.used else None),
+        evidence,
+        advice,
+        ranges if before or after else None,
+        {when: each.float().mean().item() for when, each in old_site._asdict().items()} if old_site else None,
+        [(title, text) for title, text in lines if isinstance(text, str)],
+    )
+
+
+def _headline(
+    changed: bool, gains: np.ndarray | None, old_site: OldSite | None, tested: Tested | None
+) -> tuple[bool | None, str]:
+    if not changed:
+        return False, "Nothing new to ship: keep the model that you have."
+    if old_site and not old_site.is_kept():
+        return False, "Do not ship it to the old site: it is worse there."
+    if tested:
+        was, now = tested.accuracy().values()
+        better, worse = now > was, now <= was
+    elif gains is not None:
+        better, worse = (gains > 0).mean() >= RULES.certainty_to_ship, np.median(gains) <= 0
+    else:
+        return None, "Do not ship it yet: nothing has measured whether it is better."
+    if worse:
+        return False, "Do not ship it: it is no better on the new images."
+    if not better:
+        return None, "Do not ship it yet: it seems better on the new images, but that may be chance."
+    if old_site:
+        return True, "Ship it: it is better on the new images, and keeps the old site."
+    return True, "Ship it to the new site only: it is better there, and the old site was not tested."
+
+
+def _new_site(changed: bool, before: Accuracy | None, after: Accuracy | None) -> str:
+    if not (before and after):
+        return "There are no grounds for an estimate of accuracy."
+    if not changed:
+        return f"Expect {wording.about(before)}, unchanged."
+    return f"Expect {wording.about(after)}, where the plain model has {wording.about(before)}."
+
+
+def _old_site(old_site: OldSite | None, labelled: bool) -> str:
+    if old_site is None:
+        return _UNPROTECTED
+    before, after = (each.float().mean().item() for each in old_site)
+    held_out = f"{len(old_site.before):,} source images that adapting held out"
+    if not labelled:
+        return f"It keeps {after:.0%} of the plain model's answers on {held_out}. They have no labels."
+    return f"{before:.0%} before and {after:.0%} after, on {held_out}. Your model may have been trained on them."
+
+
+def _remarks(search: Search, chosen: Candidate) -> list[str]:
+    source, names, remarks = search.source, search.problem.model.classes, []
+    if chosen.taught is not None and search.belief.used and not search.belief.grounded:
+        remarks.append(f"It learnt classes that were guessed from {wording.listed(search.belief.used)}.")
+    assumes_mix = chosen.method == "pooled-bn" or (search.belief.same_mix and chosen.taught is not None)
+    if assumes_mix and not search.belief.grounded:
+        remarks.append(
+            "The folder was taken to have about the usual mix of classes; if it has not, the result may be worse."
         )
-    return " ".join(sentences)
-
-
-def _shown(accuracy: Accuracy) -> str:
-    if accuracy.high - accuracy.low > _NO_ESTIMATE:
-        return f"{accuracy.low:.0%} to {accuracy.high:.0%}"
-    return f"{accuracy.estimate:.0%} ({accuracy.low:.0%} to {accuracy.high:.0%})"
+    if source and (missing := [names[each] if names else str(each) for each in source.missing]):
+        more = [f"{len(missing) - _MOST_NAMED:,} more"] * (len(missing) > _MOST_NAMED)
+        which = wording.listed([*map(repr, missing[:_MOST_NAMED]), *more])
+        remarks.append(f"The source has no image of {which}, so the old site's figure leaves that out.")
+    if source and (shared := int(source.shared.sum())):
+        remarks.append(f"The source overlaps the target: {shared:,} images are in both, and count as the source's.")
+    return remarks

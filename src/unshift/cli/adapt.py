@@ -41,6 +41,7 @@ def adapt(
         list[str] | None,
         Option("--describe", metavar="CLASS=TEXT", help="Tell the teacher what a class looks like. May be repeated."),
     ] = None,
+    trust_names: options.TrustNames = False,
     target_epochs: Annotated[
         int | None,
         Option("--target-epochs", metavar="N", min=1, help="Passes over TARGET. Default: to suit the model."),
@@ -106,12 +107,13 @@ def adapt(
 ) -> None:
     """Make a model work on images from a new domain.
 
-    Needs neither labels nor the training images, though each helps. Writes a weights file that --model takes in the
-    other commands, and an HTML report. If the run is stopped, the same command resumes it. With a SOURCE and without
-    --model, a LeNet is trained on it and adapted with ADDA. ADDA's own flags choose --method adda.
+    With the training images as SOURCE, one model serves both sites. A few labels help most. Writes a weights
+    file that --model takes in the other commands, and an HTML report. If the run is stopped, the same command resumes
+    it. With a SOURCE and without --model, a LeNet is trained on it and adapted with ADDA. ADDA's own flags choose
+    --method adda.
 
     Example:
-      unshift adapt this_week/ --model mine.safetensors -o adapted.safetensors
+      unshift adapt train/ this_week/ --model mine.safetensors -o adapted.safetensors
       unshift adapt shop/ webcam/ --model timm/resnet18.a1_in1k -o webcam.safetensors
       unshift adapt mnist usps --test usps --download -o usps.safetensors
     """
@@ -157,6 +159,7 @@ def adapt(
         method=method,
         seed=seed,
         descriptions=dict(each.split("=", 1) for each in describe or ()),
+        trust_names=trust_names,
         new_head=new_head,
         test=open_images(test, download=download) if test else None,
         test_labels=tested,

@@ -44,6 +44,7 @@ def check(
         list[str] | None,
         Option("--describe", metavar="CLASS=TEXT", help="Tell the teacher what a class looks like. May be repeated."),
     ] = None,
+    trust_names: options.TrustNames = False,
     weights: options.Weights = None,
     classes: options.Classes = None,
     task: options.Task = None,
@@ -58,7 +59,7 @@ def check(
 ) -> None:
     """Say whether images have drifted, what that costs, and what to do.
 
-    Needs no labels. Prints the verdict, the model's likely accuracy with a range, and the next command to run.
+    Needs no labels. Prints the verdict, the model's likely accuracy where there are grounds, and the next command.
 
     Example:
       unshift check this_week/ --model mine.safetensors --reference train/ -o check.html
@@ -112,6 +113,7 @@ def check(
         labels=labelled,
         teacher=None if teacher == ["none"] else "auto" if teacher in (None, [], ["auto"]) else teacher,
         descriptions=dict(each.split("=", 1) for each in describe or ()),
+        trust_names=trust_names,
         **reading,
     )
     call = ShellCall(
@@ -121,8 +123,9 @@ def check(
         is_saved(reference),
         str(labels) if labels else None,
         _flags(file_column=file_column, label_column=label_column),
-        _flags(teacher=teacher, describe=describe),
+        _flags(teacher=teacher, describe=describe) + ["--trust-names"] * trust_names,
         str(table) if table else None,
+        result.call.keep_head,
     )
     result = replace(result, call=call)
 

@@ -83,3 +83,6 @@ Limit = Annotated[
 ]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Download = Annotated[bool, Option("--download", help="Download a named data set if it is not there.")]
+TrustNames = Annotated[
+    bool, Option("--trust-names", help="You vouch that the class names are right, and in the order of the outputs.")
+]

@@ -3,22 +3,15 @@
 import os
 import shlex
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
-from unshift.drift.changes import Changes
 from unshift.drift.fixes import Fix
-from unshift.teacher import Accuracy
-
-WIDE_RANGE = 0.3
-
-_GOOD_ENOUGH = 0.95  # a model's accuracy on its own training images promises no more than this for any others
-_SMALL_COST = 0.03
-_POOR = 0.5
-_LABELS_A_CLASS, _FEWEST_LABELS, _MOST_LABELS = 3, 20, 100
+from unshift.evidence.accuracy import Accuracy
+from unshift.evidence.rules import RULES
 
 
 class Step(NamedTuple):
@@ -31,29 +24,32 @@ def choose_step(
     *,
     drifted: bool | None,
     fix: Fix | None,
-    changes: Changes,
     accuracy: Accuracy | None,
     usual: float | None,
     labelled: int,
     classes: int,
-    can_calibrate: bool,
+    correction_helps: Callable[[], bool],
     multilabel: bool,
 ) -> Step:
     if fix:
         return Step("fix-input", f"Fix the input: {fix.action}. That ended the drift in a sample. Then check again.")
-    if drifted is False and not (accuracy and accuracy.high < _POOR):
+    needed = min(usual or 1, RULES.good_enough) - RULES.small_cost
+    # Without drift, only a measured loss counts, and the model's accuracy on its own training images is no yardstick.
+    failing = accuracy is not None and (accuracy.high if labelled else accuracy.high + RULES.wide_range) < needed
+    if drifted is False and not failing:
         return Step("nothing", "Nothing. The images are of the kind that the model knows.")
     if multilabel and drifted is None:
         return Step("nothing", "Nothing can be said without a reference; give the training images as one.")
-    wide = accuracy is None or accuracy.high - accuracy.low > WIDE_RANGE
-    if accuracy and not wide and accuracy.estimate >= min(usual or 1, _GOOD_ENOUGH) - _SMALL_COST:
+    wide = accuracy is None or accuracy.high - accuracy.low > RULES.wide_range
+    if accuracy and not wide and accuracy.estimate >= needed:
         return Step("nothing", f"Nothing. The model {'still ' * bool(drifted)}does well on these images.")
-    if multilabel or (changes.degraded and can_calibrate):
-        why = "it is the method for several labels an image" if multilabel else "it is made for faults of the camera"
+    if multilabel or correction_helps():
+        why = "it is the method for several labels an image" if multilabel else "it helped on a sample"
         return Step("calibrate", f"Correct each image with NP-C: {why}, and needs only the clean images.")
-    if wide and labelled < _FEWEST_LABELS:
-        wanted = min(max(_LABELS_A_CLASS * classes, _FEWEST_LABELS), _MOST_LABELS)
+    if wide and not failing and labelled < (wanted := RULES.labels_to_ask(classes)):
         return Step("label", "Label a few images. They show the accuracy, and adapt can learn from them.", wanted)
+    if drifted is False:
+        return Step("adapt", "Adapt the model: the images look as usual, but it gets too many of them wrong.")
     return Step("adapt", "Adapt the model to these images.")
 
 
@@ -65,14 +61,23 @@ class PythonCall:
     reference: str | None  # None also if it is a saved one
     labels: str | None
     has_labels: bool
+    has_source: bool  # whether the reference was images, which `adapt` can take
+    keep_head: bool  # they have subfolders that are not the model's classes
+    trust_names: bool
 
     def commands(self, step: Step) -> list[str]:
         images = repr(self.images) if self.images else "images"
         reference = repr(self.reference) if self.reference else "training_images"
         labels = f", target_labels={repr(self.labels) if self.labels else 'labels'}" * self.has_labels
+        more = (
+            f", source={reference}" * self.has_source
+            + ", new_head=False" * self.keep_head
+            + labels
+            + ", trust_names=True" * self.trust_names
+        )
         return {
             "label": [f"result.save_to_label({free_name('to-label.csv')!r}, {step.labels})"],
-            "adapt": [f"adapted = unshift.adapt(model, {images}{labels}).model"],
+            "adapt": [f"adapted = unshift.adapt(model, {images}{more}).model"],
             "calibrate": [
                 f"calibration = unshift.tune(model, unshift.calibrate(model, {reference}), {reference})",
                 f"rows = unshift.predict(unshift.load(model, calibration=calibration), {images})",
@@ -96,6 +101,7 @@ class ShellCall:
     columns: Sequence[str] = ()  # the flags that name those of `labels`
     teacher: Sequence[str] = ()
     to_fill: str | None = None  # the table that this run writes
+    keep_head: bool = False  # the reference has subfolders that are not the model's classes
 
     def commands(self, step: Step) -> list[str]:
         images, reference = _positional(self.images), ["--reference", self.reference] if self.reference else []
@@ -104,9 +110,18 @@ class ShellCall:
         checked = [*check, *(["--labels", *labels] if labels else [])]
         clean = _positional(self.reference) if self.reference and not self.reference_is_saved else "TRAINING_IMAGES"
         calibration = free_name("calibration.safetensors")
-        # Without a teacher or labels, adapt has nothing to learn from.
-        teacher = self.teacher if labels or "none" not in self.teacher else []
-        adapt = ["adapt", images, *self.model, *teacher, *(["--target-labels", *labels] if labels else [])]
+        source = [clean] if self.reference and not self.reference_is_saved else []
+        # Without a teacher, a source or labels, adapt has nothing to learn from.
+        teacher = self.teacher if labels or source or "none" not in self.teacher else []
+        adapt = [
+            "adapt",
+            *source,
+            images,
+            *self.model,
+            *["--keep-head"] * self.keep_head,
+            *teacher,
+            *(["--target-labels", *labels] if labels else []),
+        ]
         lines = {
             "fix-input": [checked],
             "label": [

@@ -9,20 +9,19 @@ from unshift.data.label_table import LabelTable
 from unshift.data.loading import OnSkip
 from unshift.data.sources import ImageSources, Labels, open_images, read_labels
 from unshift.drift.advice import PythonCall
-from unshift.drift.assessment import ENOUGH_LABELS, assess, true_classes
+from unshift.drift.assessment import ENOUGH_LABELS, assess
 from unshift.drift.changes import Changes, describe_changes
 from unshift.drift.findings import Findings
 from unshift.drift.fixes import find_fix
-from unshift.drift.reading import Reader, require_enough
 from unshift.drift.reference import FORMAT, Reference, is_saved, load_reference, read_reference
 from unshift.drift.result import CheckResult, require_one_label
 from unshift.errors import UnshiftError, warn_of_skip
+from unshift.evidence.gathering import class_texts, true_classes
+from unshift.evidence.scan import Scanner, require_enough
 from unshift.files import PathLike, check_writable
-from unshift.models.loading import count_outputs
 from unshift.models.model import Model
 from unshift.modules import placement
 from unshift.teacher import TeacherSpec, load_teacher
-from unshift.teacher.names import describe_classes
 
 
 def check(
@@ -33,6 +32,7 @@ def check(
     labels: Labels | None = None,
     teacher: TeacherSpec = "auto",
     descriptions: Mapping[str, str] | None = None,
+    trust_names: bool = False,
     batch_size: int = 16,
     on_skip: OnSkip | None = None,
     progress: bool = False,
@@ -40,7 +40,7 @@ def check(
     """Say whether the images have drifted from the reference, how accurate the model is on them, and what to do.
 
     The verdict comes from two-sample tests (Gretton et al. 2012) on the model's features, its confidence and image
-    statistics. The accuracy comes from the model's agreement with a frozen teacher, and from any labels.
+    statistics. The accuracy comes from any labels, and from a frozen teacher if it knows the classes by their names.
 
     Args:
         model: From `unshift.load`. It is checked without its calibration, on its own device.
@@ -50,6 +50,7 @@ def check(
         teacher: A Hugging Face id or folder, a list of them, or None for the verdict alone. "auto" downloads SigLIP and
             DINOv2 once (0.9 GB).
         descriptions: What a class looks like, by its name, for names that are codes.
+        trust_names: You vouch that the class names are right, and in the order of the outputs.
         batch_size: Images in each pass through the model.
         on_skip: Is given the index and the error of each unreadable file. Default: a warning.
         progress: Show bars on stderr.
@@ -63,43 +64,48 @@ def check(
         >>> print(result)
         >>> result.save("check.html")
     """
-    reader = _reader(model, on_skip, batch_size, progress)
-    plain, opened = reader.model, open_images(images).unlabelled()
+    scanner = _scanner(model, on_skip, batch_size, progress)
+    plain, opened = scanner.model, open_images(images).unlabelled()
     require_enough(opened.name, len(opened))
     names: dict[int, str] = {}
     if labels is not None:
         require_one_label(plain.task)
         names = read_labels(opened, labels, plain.classes)
-    known = true_classes(plain, opened, names) if names else {}
-    texts = None
-    if plain.classes or descriptions:
-        texts = describe_classes(plain.classes or [str(each) for each in range(count_outputs(plain))], descriptions)
+    known, texts = true_classes(plain, opened, names), class_texts(plain, descriptions)
 
     device = placement(plain.module)[0]
     with torch.no_grad(), torch.autocast(device.type, enabled=False):
-        usual = None if reference is None else _reference(reader, reference)
+        usual = None if reference is None else _reference(scanner, reference)
         wants_teacher = plain.task != "multilabel" and len(known) < min(ENOUGH_LABELS, len(opened))
         chosen = load_teacher(teacher, device) if wants_teacher else None
-        sample = reader.sample(opened)
+        sample = scanner.sample(opened)
 
         comparison, changes, fix = None, Changes([], False), None
         if usual is not None:
             comparison = usual.baseline.compare(sample, plain.task)
             changes = describe_changes(sample, usual.baseline, comparison, plain.task)
-            if comparison.drifted and (fix := find_fix(reader, opened, sample, usual.baseline, comparison)):
+            if comparison.drifted and (fix := find_fix(scanner, opened, sample, usual.baseline, comparison)):
                 changes = Changes([fix.change], False)
         assessment = None
         if plain.task != "multilabel":
-            drifted = None if comparison is None else comparison.drifted
             assessment = assess(
-                reader, opened, sample, known, reference=usual, drifted=drifted, teacher=chosen, texts=texts
+                scanner, opened, sample, known, reference=usual, teacher=chosen, texts=texts, trust_names=trust_names
             )
 
     findings = Findings(plain, model is not plain, opened, sample, usual, comparison, changes, fix, assessment)
     table = (
         labels.path if isinstance(labels, LabelTable) and not (labels.file_column or labels.label_column) else labels
     )
-    call = PythonCall(_path(images), None if is_saved(reference) else _path(reference), _path(table), bool(names))
+    has_source, keep_head = bool(usual and usual.images), bool(usual and usual.other_classes)
+    call = PythonCall(
+        _path(images),
+        _path(reference) if has_source else None,
+        _path(table),
+        bool(names),
+        has_source,
+        keep_head,
+        trust_names,
+    )
     return CheckResult(findings, call, names)
 
 
@@ -125,21 +131,22 @@ def save_reference(
     """
     check_writable(path, FORMAT.output)
     with torch.no_grad():
-        _reference(_reader(model, on_skip, batch_size, progress), images).save(path)
+        _reference(_scanner(model, on_skip, batch_size, progress), images).save(path)
 
 
-def _reader(model: Model, on_skip: OnSkip | None, batch_size: int, progress: bool) -> Reader:
+def _scanner(model: Model, on_skip: OnSkip | None, batch_size: int, progress: bool) -> Scanner:
     if not isinstance(model, Model):
         raise UnshiftError("check needs to know how to prepare images: pass unshift.load(module, size=, mean=, std=).")
+    model.task.require_classifier()
     if batch_size < 1:
         raise UnshiftError(f"The batch size must be 1 or more, not {batch_size}.")
-    return Reader(model, on_skip or warn_of_skip, batch_size, progress)
+    return Scanner(model, on_skip or warn_of_skip, batch_size, progress)
 
 
-def _reference(reader: Reader, source: ImageSources) -> Reference:
+def _reference(scanner: Scanner, source: ImageSources) -> Reference:
     if isinstance(source, str | os.PathLike) and is_saved(source):
-        return load_reference(reader, source)
-    return read_reference(reader, source)
+        return load_reference(scanner, source)
+    return read_reference(scanner, source)
 
 
 def _path(given: object) -> str | None:

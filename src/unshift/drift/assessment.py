@@ -1,102 +1,101 @@
-"""From a folder's reading to its accuracy: which images the teacher sees, and how labels come in."""
+"""From a folder's scan to its accuracy: which images the teacher sees, and how labels come in."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
 from unshift.data.imageset import ImageSet
-from unshift.data.labels import match_labels, with_labels
-from unshift.drift import estimate
-from unshift.drift.duplicates import find_groups, guessed_variances
-from unshift.drift.opinion import MOST_ASKED, Opinion, ask_teacher
-from unshift.drift.reading import MOST_IMAGES, Reader, Reading
 from unshift.drift.reference import Reference
-from unshift.errors import UnshiftError
-from unshift.models.loading import count_outputs
-from unshift.models.model import Model
-from unshift.teacher import Accuracy, Teacher
+from unshift.evidence.accuracy import Accuracy, Folder, estimate_accuracy
+from unshift.evidence.asking import most_telling
+from unshift.evidence.belief import Belief, believe
+from unshift.evidence.domain import even_sample
+from unshift.evidence.evidence import Evidence
+from unshift.evidence.gathering import from_scan, labels_of, with_teacher
+from unshift.evidence.scan import MOST_IMAGES, Scan, Scanner
+from unshift.teacher import Teacher
+from unshift.teacher.names import Texts
 
 ENOUGH_LABELS = 200  # with so many, a teacher adds only time
+
+_MOST_ASKED = 256  # images of the folder that the teacher sees
+_MOST_EXAMPLES = 128  # of the reference
+_ASKED_FOR_EACH_CHOSEN = 3
 
 
 @dataclass(frozen=True)
 class Assessment:
     accuracy: Accuracy | None
-    reading: Reading  # the images that it rests on
-    opinion: Opinion | None  # of those
+    belief: Belief  # of the first rows of the scan
+    scan: Scan  # the labelled images, and then the rest of the sample
+    unaided: Evidence  # of all its rows, without the teacher
     teacher: list[str]
-    labelled: int
-    right: int  # of the labelled images that were read, and their number
-    checked: int
+    labelled: int  # images in the folder, but for those that the model has learnt
 
-
-def true_classes(model: Model, images: ImageSet, names: Mapping[int, str]) -> dict[int, int]:
-    """The model's output for each labelled image, by its index."""
-    labelled = with_labels(images.subset(list(names)), list(names.values()))
-    matched = match_labels(labelled, model.classes, count_outputs(model))
-    if matched.assumed_classes and not all(name.isdecimal() for name in matched.assumed_classes):
-        raise UnshiftError(
-            "The model has no class names, and a few labels cannot show their order; "
-            "give its classes in the order of its outputs with --classes (classes= in Python)."
-        )
-    assert matched.labels is not None
-    return dict(zip(names, matched.labels.tolist(), strict=True))
+    def most_telling(self, count: int) -> list[int]:
+        """Their indices. A long list needs more images to choose from than the teacher saw."""
+        belief = self.belief
+        if len(belief.evidence) < min(len(self.scan), _ASKED_FOR_EACH_CHOSEN * count):
+            belief = believe(self.unaided, belief.labels)
+        return self.scan.indices[most_telling(belief, count)].tolist()
 
 
 def assess(
-    reader: Reader,
+    scanner: Scanner,
     images: ImageSet,
-    sample: Reading,
+    sample: Scan,
     known: Mapping[int, int],
     *,
     reference: Reference | None,
-    drifted: bool | None,
     teacher: Teacher | None,
-    texts: list[str] | None,
+    texts: Texts | None,
+    trust_names: bool,
 ) -> Assessment:
     """`known` has true classes by index."""
-    task = reader.model.task
-    labelled, others = _split(reader, images, sample, known)
-    if teacher:
-        others = others[: max(MOST_ASKED // 2, MOST_ASKED - len(labelled))]
-    reading = Reading.joined([labelled, others])
-    groups = reference.baseline.groups(reading) if reference else find_groups(reading, guessed_variances(reading))
 
-    opinion = accuracy = None
+    def evidence_of(scan: Scan) -> Evidence:
+        return from_scan(scan, images.subset(scan.indices.tolist()), scanner.model, trust_names)
+
+    labelled, others = _split(scanner, images, sample, known)
+    scan = Scan.joined([labelled, others[evidence_of(others).learnt.argsort(stable=True)]])  # the learnt ones last
+    evidence = unaided = evidence_of(scan)
     if teacher:
-        examples = None
-        if reference and reference.images:
-            given, answers = reference.images.labels, task.decide(reference.baseline.reading.logits)
-            examples = reference.images, answers if given is None else torch.from_numpy(given)
-        pixel_max = reader.model.preprocessing.pixel_max
-        opinion = ask_teacher(
-            teacher, images, reading, task, texts, examples, pixel_max=pixel_max, progress=reader.progress
+        shown = scan[: max(_MOST_ASKED // 2 + len(labelled), _MOST_ASKED)]
+        evidence = with_teacher(
+            evidence_of(shown),
+            teacher,
+            images.subset(shown.indices.tolist()),
+            texts,
+            _examples(reference),
+            pixel_max=scanner.model.preprocessing.pixel_max,
+            progress=scanner.progress,
         )
-        accuracy = estimate.from_teacher(reading, task, opinion, groups, drifted)
-
-    truths = [known[index] for index in labelled.indices.tolist()]
+    belief = believe(evidence, labels_of(scan[: len(evidence)], known))
     # Where all of a kind were tried, those that could not be read do not count.
-    count = len(truths) if len(known) <= MOST_IMAGES else len(known)
-    rest = len(images) - len(known)
-    if len(images) <= MOST_IMAGES:
-        rest = sum(index not in known for index in sample.indices.tolist())
-    if truths:
-        accuracy = estimate.with_labels(
-            reading,
-            task,
-            dict(enumerate(truths)),
-            groups,
-            labelled=count,
-            unlabelled=rest,
-            opinion=opinion,
-            before=accuracy,
-        )
-    right = sum(answer == truth for answer, truth in zip(task.decide(labelled.logits).tolist(), truths, strict=True))
-    return Assessment(accuracy, reading, opinion, teacher.names if teacher else [], count, right, len(truths))
+    count = len(labelled) if len(known) <= MOST_IMAGES else len(known)
+    folder = Folder(count, len(others) if len(images) <= MOST_IMAGES else len(images) - len(known))
+    accuracy = estimate_accuracy(belief, evidence.logits.argmax(1), None if evidence.learnt.any() else folder)
+    return Assessment(
+        accuracy,
+        belief,
+        scan,
+        unaided,
+        teacher.names if teacher else [],
+        count - int(unaided.learnt[: len(labelled)].sum()),
+    )
 
 
-def _split(reader: Reader, images: ImageSet, sample: Reading, known: Mapping[int, int]) -> tuple[Reading, Reading]:
+def _examples(reference: Reference | None) -> ImageSet | None:
+    """Some of its images, with their true classes or else the model's answers."""
+    if reference is None or (images := reference.images) is None:
+        return None
+    if images.labels is None:
+        images = replace(images, labels=reference.baseline.scan.logits.argmax(1).numpy())
+    return images.subset(even_sample(len(images), _MOST_EXAMPLES, images.labels))
+
+
+def _split(scanner: Scanner, images: ImageSet, sample: Scan, known: Mapping[int, int]) -> tuple[Scan, Scan]:
     """The labelled images, which are read if the sample lacks them, and the sample's others."""
     indices = torch.tensor(list(known), dtype=torch.int64)
     others = sample[~torch.isin(sample.indices, indices)]
@@ -105,5 +104,5 @@ def _split(reader: Reader, images: ImageSet, sample: Reading, known: Mapping[int
     labelled = sample[torch.isin(sample.indices, indices)]
     missing = indices[~torch.isin(indices, sample.indices)]
     if len(images) > MOST_IMAGES >= len(indices) and len(missing):
-        labelled = Reading.joined([labelled, reader.read(images, missing.tolist())])
+        labelled = Scan.joined([labelled, scanner.read(images, missing.tolist())])
     return labelled, others

@@ -4,8 +4,8 @@ import math
 from typing import NamedTuple
 
 from unshift.drift.comparison import Baseline, Comparison
-from unshift.drift.reading import Reading
-from unshift.drift.traits import TRAITS
+from unshift.evidence.scan import Scan
+from unshift.evidence.traits import TRAITS
 from unshift.models.task import Task
 
 OTHER_CONTENT = "different in content or style"
@@ -24,13 +24,13 @@ class Changes(NamedTuple):
     share: float | None = None  # of the images, if only some have changed
 
 
-def describe_changes(reading: Reading, baseline: Baseline, found: Comparison, task: Task) -> Changes:
+def describe_changes(scan: Scan, baseline: Baseline, found: Comparison, task: Task) -> Changes:
     if not found.drifted:
         return Changes([], False)
     share = found.unusual.float().mean().item()
     some = found.passes("unusual") and share < 0.5 and int(found.unusual.sum()) >= _FEWEST_UNUSUAL
-    some = some and not baseline.compare(reading[~found.unusual], task).drifted
-    traits, usual = reading.traits[found.unusual] if some else reading.traits, baseline.reading.traits
+    some = some and not baseline.compare(scan[~found.unusual], task).drifted
+    traits, usual = scan.traits[found.unusual] if some else scan.traits, baseline.scan.traits
     centre = found.weights @ usual
     moves = dict(zip(TRAITS, (traits.mean(0) - centre).tolist(), strict=True))
     spreads = dict(zip(TRAITS, usual.std(0).tolist(), strict=True))

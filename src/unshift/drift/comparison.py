@@ -1,5 +1,6 @@
 """The verdict: whether images differ from the reference by more than chance, and by enough to matter."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,14 +9,17 @@ from sklearn.cluster import kmeans_plusplus
 from torch import Tensor
 from torch.nn.functional import normalize, one_hot
 
-from unshift.drift.duplicates import find_copies, find_groups, firsts, variances
-from unshift.drift.reading import Reading
 from unshift.drift.two_sample import Effect, mean_difference, mix_distance, mixture_distance, unusual_share
+from unshift.evidence.duplicates import find_copies, find_groups, firsts, variances
+from unshift.evidence.rules import RULES
+from unshift.evidence.scan import Scan
+from unshift.evidence.traits import TRAITS
 from unshift.models.task import Task
 from unshift.npc.shift_score import FLOOR, Detector, fit_detector
 
-LEVEL = 0.01  # of each of the five tests, so that together they stay under 5%
-LEAST_SIZES = {"features": 0.18, "statistics": 0.2, "unusual": 0.1, "confidence": 0.15, "class_mix": 0.15}
+LEAST_SIZES = dict(
+    zip(("features", "statistics", "unusual", "confidence", "class_mix"), RULES.least_effects, strict=True)
+)
 FEWEST_DISTINCT = 10  # images in a reference
 
 _FEWEST_IN_STRATUM = 5
@@ -33,7 +37,7 @@ class Comparison:
     unusual: Tensor  # whether the image's statistics are odder than 99% of the reference's
 
     def passes(self, test: str, share: float = 1.0) -> bool:
-        return self.effects[test].p_value <= LEVEL and self.effects[test].size >= share * LEAST_SIZES[test]
+        return self.effects[test].p_value <= RULES.level and self.effects[test].size >= share * LEAST_SIZES[test]
 
     @property
     def reasons(self) -> list[str]:
@@ -41,6 +45,10 @@ class Comparison:
         found = [test for test in ("features", "statistics", "unusual") if self.passes(test)]
         # A model is surer of its training images than of any others, so confidence needs the features' support.
         return found + ["confidence"] * (self.passes("confidence") and self.passes("features", 0.8))
+
+    @property
+    def distance(self) -> float:
+        return math.hypot(self.effects["features"].size, self.effects["statistics"].size)
 
     @property
     def drifted(self) -> bool:
@@ -51,23 +59,23 @@ class Comparison:
 class Baseline:
     """What the tests need of a reference: one of each group of its near-duplicates, and how much it varies."""
 
-    reading: Reading
+    scan: Scan
     variances: tuple[float, float] | None  # None if its images are all near-duplicates of a few
     mix: Tensor  # how often the model answers with each class
 
     @staticmethod
-    def of(reading: Reading, task: Task) -> "Baseline":
-        mix, rows = ticks(reading, task).mean(0), firsts(find_groups(reading))
+    def of(scan: Scan, task: Task) -> "Baseline":
+        mix, rows = ticks(scan, task).mean(0), firsts(find_groups(scan))
         if len(rows) < FEWEST_DISTINCT:  # a few products under a fixed camera: to be alike is what these images do
-            return Baseline(reading[firsts(find_copies(reading))], None, mix)
-        return Baseline(reading[rows], variances(reading), mix)
+            return Baseline(scan[firsts(find_copies(scan))], None, mix)
+        return Baseline(scan[rows], variances(scan), mix)
 
-    def groups(self, images: Reading) -> Tensor:
+    def groups(self, images: Scan) -> Tensor:
         """Of near-duplicates, by the reference's measure."""
         return find_copies(images) if self.variances is None else find_groups(images, self.variances)
 
-    def compare(self, images: Reading, task: Task) -> Comparison:
-        reference, groups = self.reading, self.groups(images)
+    def compare(self, images: Scan, task: Task) -> Comparison:
+        reference, groups = self.scan, self.groups(images)
         distinct, strata = firsts(groups), _strata(reference, task)
         features, weights = mixture_distance(reference.features, strata, images.features[distinct])
         scale = reference.statistics.std(0) + FLOOR
@@ -82,6 +90,10 @@ class Baseline:
             ),
             "class_mix": mix_distance(ticks(reference, task), ticks(images[distinct], task)),
         }
+        # Frames count once, so a small reference cannot show that they are unusual. Blank ones need no test.
+        blank = _is_blank(images).float().mean().item()
+        if blank >= LEAST_SIZES["unusual"] and not _is_blank(reference).any():
+            effects["unusual"] = Effect(max(blank, effects["unusual"].size), 0.0)
         # Leaving out near-duplicates thins some classes more than others, so the whole mix must have moved too.
         moved = (ticks(images, task).mean(0) - self.mix).abs().sum() / 2
         effects["class_mix"] = effects["class_mix"]._replace(size=min(effects["class_mix"].size, moved.item()))
@@ -94,14 +106,18 @@ class Baseline:
 
     @cached_property
     def _detector(self) -> Detector:
-        return fit_detector(self.reading.statistics)
+        return fit_detector(self.scan.statistics)
 
     @cached_property
     def _held_out_oddness(self) -> Tensor:
-        statistics, folds = self.reading.statistics, torch.arange(len(self.reading)) % _FOLDS
+        statistics, folds = self.scan.statistics, torch.arange(len(self.scan)) % _FOLDS
         return torch.cat(
             [_oddness(statistics[folds == fold], fit_detector(statistics[folds != fold])) for fold in range(_FOLDS)]
         )
+
+
+def _is_blank(scan: Scan) -> Tensor:
+    return scan.traits[:, TRAITS.index("white")] - scan.traits[:, TRAITS.index("black")] < 2 / 255
 
 
 def _oddness(statistics: Tensor, detector: Detector) -> Tensor:
@@ -109,13 +125,13 @@ def _oddness(statistics: Tensor, detector: Detector) -> Tensor:
     return ((statistics - detector.centre) @ detector.whitening).norm(dim=1)
 
 
-def ticks(reading: Reading, task: Task) -> Tensor:
+def ticks(scan: Scan, task: Task) -> Tensor:
     """The model's answers, as a row of 0 and 1 for each image."""
-    answers = task.decide(reading.logits)
-    return (answers if answers.ndim == 2 else one_hot(answers, reading.logits.shape[1])).float()
+    answers = task.decide(scan.logits)
+    return (answers if answers.ndim == 2 else one_hot(answers, scan.logits.shape[1])).float()
 
 
-def _strata(reference: Reading, task: Task) -> Tensor:
+def _strata(reference: Scan, task: Task) -> Tensor:
     """The predicted classes, with the rare ones as one. Where most are rare, clusters of features stand in."""
     _, strata, counts = ticks(reference, task).unique(dim=0, return_inverse=True, return_counts=True)
     rare = counts[strata] < _FEWEST_IN_STRATUM

@@ -9,13 +9,13 @@ from unshift.drift.advice import Step, choose_step
 from unshift.drift.assessment import Assessment
 from unshift.drift.changes import Changes
 from unshift.drift.comparison import Comparison, ticks
-from unshift.drift.duplicates import find_groups, guessed_variances
+from unshift.drift.correction import correction_helps
 from unshift.drift.fixes import Fix
-from unshift.drift.reading import Reading
 from unshift.drift.reference import Reference
+from unshift.evidence.accuracy import Accuracy
+from unshift.evidence.duplicates import find_groups, guessed_variances
+from unshift.evidence.scan import Scan
 from unshift.models.model import Model
-from unshift.npc.tuning.preparation import MIN_IMAGES
-from unshift.teacher import Accuracy
 
 
 class Share(NamedTuple):
@@ -31,7 +31,7 @@ class Findings:
     model: Model  # the plain one
     had_calibration: bool
     images: ImageSet
-    sample: Reading
+    sample: Scan
     reference: Reference | None
     comparison: Comparison | None
     changes: Changes
@@ -71,14 +71,19 @@ class Findings:
         return choose_step(
             drifted=self.drifted,
             fix=self.fix,
-            changes=self.changes,
             accuracy=self.accuracy,
             usual=reference.record.accuracy if reference else None,
             labelled=self.assessment.labelled if self.assessment else 0,
             classes=len(self.class_names),
-            can_calibrate=bool(reference and reference.images and reference.record.count >= MIN_IMAGES),
+            correction_helps=self._correction_helps,
             multilabel=self.model.task == "multilabel",
         )
+
+    def _correction_helps(self) -> bool:
+        """NP-C is tried only on what it is made for: the same content, through a worse camera."""
+        if not (self.changes.degraded and self.reference):
+            return False
+        return correction_helps(self.model, self.reference, self.images, self.sample)
 
     def fired(self, test: str) -> bool:
         assert self.comparison is not None

@@ -11,13 +11,13 @@ import torch
 from unshift.data.imageset import ImageSet
 from unshift.data.pixels import Pixels, to_levels
 from unshift.drift.comparison import Baseline, Comparison
-from unshift.drift.duplicates import firsts
-from unshift.drift.reading import Reader, Reading
-from unshift.drift.traits import TRAITS
+from unshift.evidence.duplicates import firsts
+from unshift.evidence.rules import RULES
+from unshift.evidence.scan import Scan, Scanner
+from unshift.evidence.traits import TRAITS
 
 _IMAGES_SCREENED, _IMAGES_CONFIRMED = 24, 100
 _FINALISTS = 2
-_MOST_LEFT = 0.6  # of the distance to the reference
 _LEAST_RANGE_CHANGE = 0.1  # of the whole range
 
 
@@ -46,43 +46,39 @@ _FIXES = (
 )
 
 
-def find_fix(reader: Reader, images: ImageSet, reading: Reading, baseline: Baseline, found: Comparison) -> Fix | None:
+def find_fix(scanner: Scanner, images: ImageSet, scan: Scan, baseline: Baseline, found: Comparison) -> Fix | None:
     """The fix after which the images no longer differ from the reference, if there is one."""
-    task, rows = reader.model.task, firsts(found.groups)
-    quiet = reader.quiet()
+    task, rows = scanner.model.task, firsts(found.groups)
+    quiet = scanner.quiet()
 
     def compared(fix: Fix | None, count: int) -> Comparison:
         if fix is None:
-            return baseline.compare(reading[rows[:count]], task)
-        fixed = fixed_images(images, fix, reader.model.preprocessing.pixel_max)
-        return baseline.compare(quiet.read(fixed, reading.indices[rows[:count]].tolist()), task)
+            return baseline.compare(scan[rows[:count]], task)
+        fixed = fixed_images(images, fix, scanner.model.preprocessing.pixel_max)
+        return baseline.compare(quiet.read(fixed, scan.indices[rows[:count]].tolist()), task)
 
     if len(rows) < _IMAGES_SCREENED // 2:  # so few would pass for the reference whatever was done to them
         return None
-    candidates = [*[_SWAP] * (reader.model.preprocessing.channels == 3), *_FIXES, *_rescaling(reading, baseline, found)]
-    screened = {fix.name: _distance(compared(fix, _IMAGES_SCREENED)) for fix in candidates}
-    before = _distance(compared(None, _IMAGES_SCREENED))
+    candidates = [*[_SWAP] * (scanner.model.preprocessing.channels == 3), *_FIXES, *_rescaling(scan, baseline, found)]
+    screened = {fix.name: compared(fix, _IMAGES_SCREENED).distance for fix in candidates}
+    before = compared(None, _IMAGES_SCREENED).distance
     finalists = sorted((fix for fix in candidates if screened[fix.name] < before), key=lambda fix: screened[fix.name])
-    before = _distance(compared(None, _IMAGES_CONFIRMED))
+    before = compared(None, _IMAGES_CONFIRMED).distance
     outcomes = [(fix, compared(fix, _IMAGES_CONFIRMED)) for fix in finalists[:_FINALISTS]]
-    cured = [(fix, _distance(after)) for fix, after in outcomes if not after.drifted]
+    cured = [(fix, after.distance) for fix, after in outcomes if not after.drifted]
     fix, left = min(cured, key=lambda pair: pair[1], default=(None, 0.0))
-    return fix if left < _MOST_LEFT * before else None
+    return fix if left < RULES.most_left * before else None
 
 
 def fixed_images(images: ImageSet, fix: Fix, pixel_max: float | None) -> ImageSet:
     return replace(images, read=lambda at: np.ascontiguousarray(fix.apply(to_levels(images.read(at), pixel_max))))
 
 
-def _distance(comparison: Comparison) -> float:
-    return float(np.hypot(comparison.effects["features"].size, comparison.effects["statistics"].size))
-
-
-def _rescaling(reading: Reading, baseline: Baseline, found: Comparison) -> list[Fix]:
+def _rescaling(scan: Scan, baseline: Baseline, found: Comparison) -> list[Fix]:
     """The straight line that takes the images' usual black and white to the reference's, if those differ."""
     ends = torch.tensor([TRAITS.index("black"), TRAITS.index("white")])
-    black, white = (255 * reading.traits[:, ends].mean(0)).tolist()
-    wanted_black, wanted_white = (255 * found.weights @ baseline.reading.traits[:, ends]).tolist()
+    black, white = (255 * scan.traits[:, ends].mean(0)).tolist()
+    wanted_black, wanted_white = (255 * found.weights @ baseline.scan.traits[:, ends]).tolist()
     if white - black < 0.5 or max(abs(black - wanted_black), abs(white - wanted_white)) < 255 * _LEAST_RANGE_CHANGE:
         return []
     gain = (wanted_white - wanted_black) / (white - black)

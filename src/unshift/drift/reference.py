@@ -13,14 +13,14 @@ from unshift.data.labels import match_labels
 from unshift.data.preprocessing import Preprocessing
 from unshift.data.sources import ImageSources, open_images
 from unshift.drift.comparison import FEWEST_DISTINCT, Baseline
-from unshift.drift.reading import FEWEST_IMAGES, MOST_IMAGES, Reader, Reading
 from unshift.errors import UnshiftError
+from unshift.evidence.graph import kappa
+from unshift.evidence.scan import FEWEST_IMAGES, MOST_IMAGES, Scan, Scanner
 from unshift.files import PathLike
 from unshift.models.loading import count_outputs
 from unshift.models.model import Model
 from unshift.npc.fingerprint import fingerprint, same_values
 from unshift.npc.record import Fingerprint, Share
-from unshift.teacher.neighbours import kappa
 from unshift.tensorfile import FileFormat
 
 FORMAT = FileFormat("reference", version=1, max_bytes=2**28)
@@ -46,9 +46,10 @@ class Reference:
     record: Record
     baseline: Baseline
     images: ImageSet | None  # of the rows, with the model's outputs as labels if any; None if it came from a file
+    other_classes: bool = False  # whether its subfolders are something else than the model's classes
 
     def save(self, path: PathLike) -> None:
-        tensors = {name: getattr(self.baseline.reading, name) for name in _STORED}
+        tensors = {name: getattr(self.baseline.scan, name) for name in _STORED}
         FORMAT.write(path, tensors, self.record.model_dump(mode="json"))
 
 
@@ -59,17 +60,18 @@ def is_saved(reference: object) -> bool:
     return path.suffix == ".safetensors" or (path.is_file() and FORMAT.output.recognises(path))
 
 
-def read_reference(reader: Reader, source: ImageSources) -> Reference:
-    model, images = reader.model, open_images(source, split="train")
-    reading = reader.sample(images)
-    baseline = Baseline.of(reading, model.task)
-    if len(baseline.reading) < FEWEST_DISTINCT:
+def read_reference(scanner: Scanner, source: ImageSources) -> Reference:
+    model, images = scanner.model, open_images(source, split="train")
+    scan = scanner.sample(images)
+    baseline = Baseline.of(scan, model.task)
+    if len(baseline.scan) < FEWEST_DISTINCT:
         raise UnshiftError(
-            f"The reference {images.name} holds copies of only {len(baseline.reading)} different images; "
+            f"The reference {images.name} holds copies of only {len(baseline.scan)} different images; "
             f"give at least {FEWEST_IMAGES} that differ."
         )
-    images, accuracy = _labelled(model, images, reading)
-    rows = baseline.reading.indices.tolist()
+    in_subfolders = images.labels is not None
+    images, accuracy = _labelled(model, images, scan)
+    rows = baseline.scan.indices.tolist()
     record = Record(
         name="the reference" if images.files and images.root is None else _printable(images.name),
         count=len(images),
@@ -81,16 +83,16 @@ def read_reference(reader: Reader, source: ImageSources) -> Reference:
         weights=fingerprint(model.module),
         preprocessing=model.preprocessing,
     )
-    return Reference(record, baseline, images.subset(rows))
+    return Reference(record, baseline, images.subset(rows), in_subfolders and accuracy is None)
 
 
-def load_reference(reader: Reader, path: PathLike) -> Reference:
+def load_reference(scanner: Scanner, path: PathLike) -> Reference:
     tensors, stored = FORMAT.read(path)
     try:
         record = Record.model_validate(stored)
     except ValidationError as error:
         raise FORMAT.damaged(path, "its record is not valid") from error
-    model, again = reader.model, "make it again from its images, with --save-reference"
+    model, again = scanner.model, "make it again from its images, with --save-reference"
     if not same_values(record.weights, fingerprint(model.module)):
         raise UnshiftError(f"The reference {path} was made for other weights, those of {record.model}; {again}.")
     then, now = (each.model_dump(exclude={"pixel_max"}) for each in (record.preprocessing, model.preprocessing))
@@ -99,7 +101,7 @@ def load_reference(reader: Reader, path: PathLike) -> Reference:
             f"The reference {path} was made with the {name} {then[name]}, and the model now has {now[name]}; "
             f"give the model the same options, or {again}."
         )
-    count, example = len(record.files), reader.example()
+    count, example = len(record.files), scanner.example()
     whole = FEWEST_DISTINCT <= count <= MOST_IMAGES and all(
         name in tensors and tensors[name].shape == (count, getattr(example, name).shape[1]) for name in _STORED
     )
@@ -110,11 +112,11 @@ def load_reference(reader: Reader, path: PathLike) -> Reference:
     ):
         raise FORMAT.damaged(path, "its tensors do not fit its record")
     stored = {name: tensors[name].float() for name in _STORED}
-    reading = Reading(indices=torch.arange(count), looks=torch.zeros(count, 0), **stored)
-    return Reference(record, Baseline(reading, record.variances, torch.tensor(record.mix)), None)
+    scan = Scan(indices=torch.arange(count), thumbnails=torch.zeros(count, 0), **stored)
+    return Reference(record, Baseline(scan, record.variances, torch.tensor(record.mix)), None)
 
 
-def _labelled(model: Model, images: ImageSet, reading: Reading) -> tuple[ImageSet, float | None]:
+def _labelled(model: Model, images: ImageSet, scan: Scan) -> tuple[ImageSet, float | None]:
     """The images with the model's outputs as labels, and its accuracy. Subfolders may also be days or cameras."""
     if images.labels is None or model.task == "multilabel":
         return images.unlabelled(), None
@@ -124,7 +126,7 @@ def _labelled(model: Model, images: ImageSet, reading: Reading) -> tuple[ImageSe
             matched = match_labels(images, model.classes, classes)
     except UnshiftError:
         return images.unlabelled(), None
-    labels, answers = torch.as_tensor(matched.labels)[reading.indices], model.task.decide(reading.logits)
+    labels, answers = torch.as_tensor(matched.labels)[scan.indices], model.task.decide(scan.logits)
     right = (answers == labels).float()
     if model.classes is None:
         each_class = all(right[labels == label].mean() > 0.5 for label in labels.unique())

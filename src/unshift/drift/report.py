@@ -7,10 +7,11 @@ from typing import NamedTuple
 from unshift.data.imageset import ImageSet
 from unshift.data.pixels import to_bytes
 from unshift.drift import wording
-from unshift.drift.comparison import LEAST_SIZES, LEVEL, ticks
-from unshift.drift.duplicates import firsts
+from unshift.drift.comparison import LEAST_SIZES, ticks
 from unshift.drift.findings import Findings
 from unshift.errors import UnshiftError
+from unshift.evidence.duplicates import firsts
+from unshift.evidence.rules import RULES
 from unshift.files import PathLike
 from unshift.reporting import CHECK_REPORT, Thumbnail, thumbnail, write_page
 from unshift.reporting.environment import versions
@@ -45,7 +46,7 @@ def write_report(path: PathLike, findings: Findings, commands: list[str]) -> Non
         pairs=_most_changed(findings),
         shares=findings.class_mix[:_CLASSES_SHOWN],
         tests=[(_TESTS[name], each, LEAST_SIZES[name], findings.fired(name)) for name, each in effects.items()],
-        level=LEVEL,
+        level=RULES.level,
         facts=_facts(findings),
     )
 
@@ -67,8 +68,8 @@ def _most_changed(findings: Findings) -> list[Pair]:
     rows = order[firsts(comparison.groups[order])[:_PAIRS_SHOWN]]
     nearest, images = comparison.nearest[rows], findings.images
     own, theirs = (
-        [each.nonzero().flatten().tolist() for each in ticks(reading, model.task)]
-        for reading in (findings.sample[rows], reference.baseline.reading[nearest])
+        [each.nonzero().flatten().tolist() for each in ticks(scan, model.task)]
+        for scan in (findings.sample[rows], reference.baseline.scan[nearest])
     )
     return [
         Pair(

@@ -6,23 +6,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from unshift.data.imageset import ImageSet
 from unshift.drift import wording
 from unshift.drift.advice import PythonCall, ShellCall
 from unshift.drift.findings import Findings
 from unshift.drift.report import write_report
-from unshift.drift.to_label import most_telling, teachers_doubts, write_table
+from unshift.drift.to_label import write_table
 from unshift.errors import UnshiftError
+from unshift.evidence.accuracy import Accuracy
 from unshift.files import OutputKind, PathLike, atomic_output
 from unshift.models.task import Task
 from unshift.reporting import CHECK_REPORT
-from unshift.teacher import Accuracy
-from unshift.teacher.neighbours import directions
 
 _JSON = OutputKind("the result of a check", rb'\A\{\s*"drifted": (true|false|null),\s*"verdict"')
-_ASKED_FOR_EACH_CHOSEN = 3
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,7 +36,7 @@ class CheckResult:
 
     @property
     def accuracy(self) -> Accuracy | None:
-        """`.estimate`, `.low` and `.high`, as shares from 0 to 1. None with neither a teacher nor labels."""
+        """`.estimate`, `.low` and `.high`, as shares from 0 to 1. None where there are no grounds for a number."""
         return self.findings.accuracy
 
     def to_label(self, count: int) -> list[str]:
@@ -50,21 +46,15 @@ class CheckResult:
         if count < 1:
             raise UnshiftError(f"The number of images to label must be 1 or more, not {count}.")
         assert findings.assessment is not None
-        reading, opinion = findings.assessment.reading, findings.assessment.opinion
-        if opinion and (len(reading) >= len(findings.sample) or _ASKED_FOR_EACH_CHOSEN * count <= len(reading)):
-            vectors, doubts = opinion.vectors, teachers_doubts(opinion, findings.model.task.decide(reading.logits))
-        else:
-            reading = findings.sample if opinion else reading
-            vectors, doubts = directions(reading.features), 1 - findings.model.task.confidence(reading.logits)
-        labelled = torch.isin(reading.indices, torch.tensor(list(self.labels), dtype=torch.int64))
-        rows = most_telling(vectors, doubts, labelled.nonzero().flatten().tolist(), count)
-        return [_file(findings.images, index) for index in reading.indices[rows].tolist()]
+        return [_file(findings.images, index) for index in findings.assessment.most_telling(count)]
 
     def save_to_label(self, path: PathLike, count: int) -> list[str]:
         """Write `to_label(count)` as a CSV to fill in, and after it the given labels. Returns the new files."""
         given = {_file(self.findings.images, index): name for index, name in self.labels.items()}
         if not (files := self.to_label(count)):
-            raise UnshiftError(f"Every image of {self.findings.images.name} that was read has a label already.")
+            raise UnshiftError(
+                f"Every image of {self.findings.images.name} that was read is labelled, or the model has learnt it."
+            )
         write_table(path, dict.fromkeys(files, "") | given)
         return files
 

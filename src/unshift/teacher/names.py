@@ -17,30 +17,34 @@ _SUBJECTS = (
     "drawing, painting, cartoon, cell, tissue, skin lesion, medical scan, person, sport"
 )
 _FILLER = re.compile(r"\b(class|label|cat(egory)?(?= \d)|type|group|cls|id)\b")
-_CATCH_ALL = re.compile(r"(others?|unknown|none|background|misc(ellaneous)?|negative|rest)$|(no|not|non)[ -]")
-_WORD = re.compile(r"[^\W\d]{3}|[^\W\x00-\x7f]")
+_CATCH_ALL = re.compile(r"others?|unknown|none|background|misc(ellaneous)?|negative|rest")
+_WORD = re.compile(r"[^\W\d]{3}|\b[^\W\d]{2}\b|[^\W\x00-\x7f]")
+
+Texts = Sequence[str | None]  # for each class
 
 
-def describe_classes(classes: Sequence[str], descriptions: Mapping[str, str] | None = None) -> list[str]:
-    """What to tell the teacher of each class: the user's description, or else its name."""
-    keys = [class_key(name) for name in classes]
-    texts = [re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name.partition(",")[0]) for name in classes]
+def describe_classes(classes: Sequence[str], descriptions: Mapping[str, str] | None = None) -> Texts:
+    """What to tell the teacher of each class: the user's description, or else its whole name.
+
+    None for a name that says nothing of what a class looks like: a code, such as "c07" or "class 3", or "other".
+    """
+    names = [_words(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)) for name in classes]
+    texts = [name if _WORD.search(_FILLER.sub("", name)) and not _CATCH_ALL.fullmatch(name) else None for name in names]
+    places = {class_key(name): index for index, name in enumerate(classes)}
     for name, description in (descriptions or {}).items():
-        if (key := class_key(str(name))) not in keys:
+        index = classes.index(name) if name in classes else places.get(class_key(str(name)))
+        if index is None:
             raise unknown_name("class to describe", str(name), classes)
         if not description.strip():
             raise UnshiftError(f"The description of the class {name!r} is empty.")
-        texts[keys.index(key)] = description
-    return [" ".join(text.replace("_", " ").lower().split()) for text in texts]
+        texts[index] = _words(description)
+    return texts
 
 
-def meaningless(texts: Sequence[str]) -> list[bool]:
-    """Which say nothing of what a class looks like: codes, such as "c07" and "class 3", and catch-alls."""
-    return [not _WORD.search(_FILLER.sub("", text)) or bool(_CATCH_ALL.match(text)) for text in texts]
-
-
-def mostly_codes(texts: Sequence[str]) -> bool:
-    return 2 * sum(meaningless(texts)) >= len(texts)
+def mostly_codes(texts: Texts) -> bool:
+    """Whether too few classes have a text for the teacher to choose among."""
+    told = sum(map(bool, texts))
+    return told < 2 or 2 * told <= len(texts)
 
 
 def zero_shot(encoder: Encoder, embeddings: Tensor, texts: Sequence[str]) -> Tensor:
@@ -51,3 +55,7 @@ def zero_shot(encoder: Encoder, embeddings: Tensor, texts: Sequence[str]) -> Ten
     return max(
         (images @ encoder.embed_text(prompts).T for prompts in wordings), key=lambda each: each.amax(1).mean().item()
     )
+
+
+def _words(text: str) -> str:
+    return " ".join(text.replace("_", " ").lower().split())

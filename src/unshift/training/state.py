@@ -4,6 +4,7 @@ import hashlib
 import json
 import time
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -74,6 +75,12 @@ class RunState:
             cause = f"its tensors do not fit the run ({first_line(error)}); delete it to start again"
             raise STATE_FILE.damaged(self.path, cause) from error
         return notes
+
+    def stored_settings(self) -> Any:
+        """Those of the file, or None if `restore` would not get that far."""
+        with suppress(UnshiftError):
+            return STATE_FILE.read(self.path)[1].get("settings") if self.path and self.path.exists() else None
+        return None
 
     def discard(self) -> None:
         if self.path is not None:

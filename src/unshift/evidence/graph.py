@@ -4,17 +4,23 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch.nn.functional import adaptive_avg_pool2d, normalize
+from torch.nn.functional import adaptive_avg_pool1d, adaptive_avg_pool2d, embedding_bag, normalize
+
+from unshift.evidence.rules import RULES
 
 _THUMBNAIL = 14
-_NEIGHBOURS = 10
-_DUPLICATE, _DUPLICATE_LOOKS = 0.85, 0.5  # correlations
+_MOST_FEATURES = 4096
 _ROWS_AT_ONCE = 4096
 
 
 def directions(features: Tensor) -> Tensor:
     """Centred unit vectors, so that a product of two is their correlation."""
     return normalize(features - features.mean(0), dim=1)
+
+
+def narrowed(features: Tensor) -> Tensor:
+    """Averaged down, if there are so many that a square matrix of them would not fit in memory."""
+    return adaptive_avg_pool1d(features, _MOST_FEATURES) if features.shape[1] > _MOST_FEATURES else features
 
 
 def shrunk(images: Tensor) -> Tensor:
@@ -57,19 +63,20 @@ def propagate(probabilities: Tensor, neighbours: Tensor, *, trust: float = 0.8, 
     own = torch.arange(len(neighbours), device=neighbours.device)
     # A link that is not returned often crosses from one class to another.
     weights = (neighbours[neighbours] == own[:, None, None]).any(2) + 0.1
-    weights = normalize(weights, p=1, dim=1)[..., None]
-    opinion = probabilities
+    weights, opinion = normalize(weights, p=1, dim=1).to(probabilities.dtype), probabilities
     for _ in range(passes):
-        opinion = torch.lerp(probabilities, (opinion[neighbours] * weights).sum(1), trust)
+        opinion = torch.lerp(
+            probabilities, embedding_bag(neighbours, opinion, mode="sum", per_sample_weights=weights), trust
+        )
     return opinion
 
 
 def join(embeddings: Sequence[Tensor]) -> Tensor:
     """One unit vector an image, in which each encoder counts the same."""
-    return normalize(torch.cat([directions(each) for each in embeddings], 1), dim=1)
+    return normalize(torch.cat([directions(narrowed(each)) for each in embeddings], 1), dim=1)
 
 
-def group_duplicates(vectors: Tensor, looks: Tensor | None) -> Tensor:
+def group_duplicates(vectors: Tensor, thumbnails: Tensor) -> Tensor:
     """A group number for each image. Near-duplicates, such as a video's frames, join the first of them.
 
     A teacher may embed a whole class at one point, so the images' `thumbnails` must be alike too.
@@ -77,9 +84,8 @@ def group_duplicates(vectors: Tensor, looks: Tensor | None) -> Tensor:
     groups = torch.full((len(vectors),), -1)
     for start in range(0, len(vectors), _ROWS_AT_ONCE):
         rows = slice(start, start + _ROWS_AT_ONCE)
-        similar = vectors[rows] @ vectors.T >= _DUPLICATE
-        if looks is not None:
-            similar &= looks[rows] @ looks.T >= _DUPLICATE_LOOKS
+        similar = vectors[rows] @ vectors.T >= RULES.duplicate_features
+        similar &= thumbnails[rows] @ thumbnails.T >= RULES.duplicate_thumbnails
         for index, alike in enumerate(similar, start):
             if groups[index] < 0:
                 groups[alike & (groups < 0)] = groups[index] = index
@@ -93,14 +99,18 @@ def group_means(values: Tensor, groups: Tensor) -> Tensor:
 
 
 class Graph:
-    """Each image's nearest others."""
+    """Each image's nearest others. Near-duplicates would vouch for each other, so each group of them is one node."""
 
-    def __init__(self, vectors: Tensor) -> None:
-        self.neighbours = nearest(vectors, _NEIGHBOURS)
+    def __init__(self, vectors: Tensor, groups: Tensor) -> None:
+        self.groups = groups
+        self.neighbours = nearest(normalize(group_means(vectors, groups), dim=1), RULES.neighbours)
+
+    def __len__(self) -> int:
+        return len(self.neighbours)
 
     def coherence(self, scores: Tensor) -> float:
         """How far neighbours get the same class from these (images, classes) scores, above chance."""
-        return agreement(scores.argmax(1), self.neighbours, scores.shape[1])
+        return agreement(group_means(scores, self.groups).argmax(1), self.neighbours, scores.shape[1])
 
-    def spread(self, probabilities: Tensor, trust: float) -> Tensor:
-        return propagate(probabilities, self.neighbours, trust=trust, passes=20)
+    def spread(self, values: Tensor, trust: float) -> Tensor:
+        return propagate(group_means(values, self.groups), self.neighbours, trust=trust, passes=20)[self.groups]

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from unshift.adaptation.network import Network, encode
-from unshift.teacher.neighbours import agreement, class_shares, directions, nearest, thumbnails
+from unshift.evidence.graph import agreement, class_shares, directions, nearest, thumbnails
+from unshift.models.network import Network, encode
 
 Checkpoint = dict[str, Any]
 

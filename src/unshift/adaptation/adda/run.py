@@ -8,19 +8,19 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from unshift.adaptation.adversarial import AdversarialStage, new_discriminator
-from unshift.adaptation.diagnosis import diagnose
-from unshift.adaptation.domains import as_inputs, gather_domains
-from unshift.adaptation.network import Network, check_runs, joined, own_copy, require_one_class_an_image, split_at_head
-from unshift.adaptation.refinement import RefinementStage
-from unshift.adaptation.schedule import check_options, plan
-from unshift.adaptation.selection import Checkpoint, Selection
-from unshift.adaptation.student import Changing
+from unshift.adaptation.adda.adversarial import AdversarialStage, new_discriminator
+from unshift.adaptation.adda.diagnosis import diagnose
+from unshift.adaptation.adda.inputs import as_inputs, gather_domains
+from unshift.adaptation.adda.refinement import RefinementStage
+from unshift.adaptation.adda.schedule import check_options, plan
+from unshift.adaptation.adda.selection import Checkpoint, Selection
+from unshift.adaptation.stage import Changing
 from unshift.data.batches import Images
 from unshift.data.sources import ImageSources
 from unshift.errors import UnshiftError
 from unshift.files import PathLike
 from unshift.models.model import Model, module_of, task_of
+from unshift.models.network import Network, check_runs, joined, own_copy, require_one_class_an_image, split_at_head
 from unshift.modules import placement
 from unshift.progress import progress_bar
 from unshift.training import RunState, digest, seeded
@@ -136,8 +136,9 @@ def run_adda(
     discriminator: Callable[[int], nn.Module] = new_discriminator,
     resume: PathLike | None = None,
     progress: bool = False,
+    taught: Tensor | slice = slice(None),
 ) -> Adaptation:
-    """Both stages, from an `own_copy` that stays as it is."""
+    """Both stages, from an `own_copy` that stays as it is. Of the source, only the rows `taught` are trained on."""
     device, _ = placement(network)
     with seeded(seed, device=device):
         schedule = plan(
@@ -153,7 +154,7 @@ def run_adda(
             settings |= {"images": digest([source, target]), "model": digest(network.state_dict().values())}
         state = RunState(resume, settings)
 
-        source, target = source.to(device), target.to(device)
+        source, target = source[taught].to(device), target.to(device)
         sample = target[torch.randperm(len(target))[: schedule.scored_images]]
         stages: list[Stage] = [AdversarialStage(network, source, target, schedule, align, discriminator)]
         if schedule.refine_steps:

@@ -3,7 +3,7 @@
 from itertools import groupby
 from operator import itemgetter
 
-from unshift.adaptation.selection import Checkpoint, chosen_checkpoint
+from unshift.adaptation.adda.selection import Checkpoint, chosen_checkpoint
 
 _DOMINANT_ACCURACY = 0.9
 _ROUNDS_OF_DOMINANCE = 3

@@ -1,6 +1,9 @@
 """An encoder with its classifier, and getting the two from a whole model."""
 
 import copy
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -32,10 +35,10 @@ class Network(nn.Module):
 class Headless(nn.Module):
     """A model that stops at its head and returns what the head would get. Without a head, it returns its logits."""
 
-    def __init__(self, model: nn.Module, head_name: str | None, task: Task) -> None:
+    def __init__(self, model: nn.Module, head_names: Sequence[str], task: Task) -> None:
         super().__init__()
         self.model = model
-        self.head_name = head_name
+        self.head_names = head_names  # a model may hold one layer under several
         self.task = task
 
     def forward(self, images: Tensor) -> Tensor:
@@ -43,13 +46,6 @@ class Headless(nn.Module):
             return self.task.logits(self.model(images.clone()))  # a model may normalise its input in place
         except _ReachedHead as reached:
             return reached.args[0].flatten(1)
-
-    def with_head(self, head: nn.Module) -> nn.Module:
-        """The whole model again, with its own class and weight names."""
-        model = shadow(self.model)
-        if self.head_name is not None:
-            model.set_submodule(self.head_name, head)
-        return model
 
 
 class _ReachedHead(Exception):
@@ -70,45 +66,60 @@ def require_one_class_an_image(model: Model) -> None:
 
 @torch.no_grad()
 def split_at_head(model: Model, example: Tensor) -> Network:
-    """The model up to the linear layer that gives its logits, and that layer. They share the model's weights.
+    """The model up to the layer that gives its logits, and that layer. They share the model's weights.
 
     A model without one, such as SqueezeNet, is all encoder, and its classifier is the identity.
     """
     body = shadow(model.module)
     example = example.to(*placement(body))
     expected = model.task.logits(body(example.clone())).log_softmax(1)
-    for name, layer in reversed(list(body.named_modules())):
-        if name and isinstance(layer, nn.Linear) and max(2, layer.out_features) == expected.shape[1]:
+    layers = list(body.named_modules(remove_duplicate=False))
+    for _, layer in reversed(layers[1:]):
+        if not _may_be_head(layer, expected.shape[1]):
+            continue
+        names = [name for name, each in layers if each is layer]
+        for name in names:
             body.set_submodule(name, _Stop())
-            task = Task("binary" if layer.out_features == 1 else "multiclass")
-            network = Network(Headless(body, name, model.task), layer, task)
-            try:
-                found = network.logits(example).log_softmax(1)
-                # Probabilities have lost their smallest values to rounding.
-                if torch.allclose(found.clamp(min=-6), expected.clamp(min=-6), atol=1e-2):
-                    return network
-            except RuntimeError:  # an auxiliary head, or one of two
-                pass
+        encoder = Headless(body, names, model.task)
+        with suppress(RuntimeError, AttributeError, TypeError):  # an auxiliary head, or one of two
+            scores = layer(encoder(example))
+            network = Network(encoder, layer, Task("binary" if scores[0].numel() == 1 else "multiclass"))
+            found = network.task.logits(scores).log_softmax(1)
+            # Probabilities have lost their smallest values to rounding.
+            if torch.allclose(found.clamp(min=-6), expected.clamp(min=-6), atol=1e-2):
+                return network
+        for name in names:
             body.set_submodule(name, layer)
-    return Network(Headless(body, None, model.task), nn.Identity())
+    return Network(Headless(body, [], model.task), nn.Identity())
+
+
+def _may_be_head(layer: nn.Module, classes: int) -> bool:
+    """A linear layer of the right width, or one of the user's own with such a matrix, as a cosine head is."""
+    if isinstance(layer, nn.Linear):
+        return max(2, layer.out_features) == classes
+    own = not type(layer).__module__.startswith("torch.") and next(layer.children(), None) is None
+    return own and any(weight.ndim == 2 and classes in weight.shape for weight in layer.parameters())
 
 
 def joined(network: Network, like: Model) -> Model:
     """The model that `split_at_head` took apart, with this network's weights."""
+    network = cast(Network, shadow(network))  # at once, so that tied weights stay tied
     assert isinstance(network.encoder, Headless)
-    module = network.encoder.with_head(shadow(network.classifier)).to(placement(like.module)[1])
+    module = network.encoder.model
+    for name in network.encoder.head_names:
+        module.set_submodule(name, network.classifier)
     trainable = {name: weight.requires_grad for name, weight in like.module.named_parameters()}
-    for name, weight in module.named_parameters():
+    for name, weight in module.to(placement(like.module)[1]).named_parameters():
         weight.requires_grad_(trainable.get(name, True))
     return like.replace(module=module)
 
 
 def own_copy(network: Network) -> Network:
     """A frozen float32 copy in eval mode that shares nothing with the caller's modules."""
-    network = copy.deepcopy(Network(shadow(network.encoder), shadow(network.classifier), network.task))
-    if next(network.encoder.parameters(), None) is None:
+    copied = cast(Network, copy.deepcopy(shadow(network)))
+    if next(copied.encoder.parameters(), None) is None:
         raise UnshiftError("The encoder has no weights to adapt.")
-    return network.to(placement(network)[0], torch.float32).eval()
+    return copied.to(placement(copied)[0], torch.float32)
 
 
 @torch.no_grad()

@@ -11,18 +11,19 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from unshift.adaptation.network import Network, classify, encode
-from unshift.adaptation.pseudo_labels import class_floors, pseudo_labels, surest_of_each_class
-from unshift.adaptation.schedule import Schedule, rounds
-from unshift.adaptation.student import StudentStage, draw
-from unshift.adaptation.views import inverted_to_match, safe_views
-from unshift.teacher.neighbours import class_shares, directions, nearest
+from unshift.adaptation.adda.pseudo_labels import class_floors, pseudo_labels, surest_of_each_class
+from unshift.adaptation.adda.schedule import Schedule, rounds
+from unshift.adaptation.adda.views import inverted_to_match, safe_views
+from unshift.adaptation.stage import StudentStage
+from unshift.evidence.graph import class_shares, directions, nearest
+from unshift.models.network import Network, classify, encode
 
 _SOURCE_ONLY_LEAST, _SOURCE_ONLY_MOST = 0.1, 0.25  # shares of the steps, at the start
 _READY_ACCURACY = 0.8
 _KEPT_FIRST, _KEPT_LAST = 0.55, 0.95  # the share of each class's pseudo-labels that is trusted
 _LIFT_UNTIL = 0.7
 _NEIGHBOURS = 10
+_VALUES_PER_DRAW = 2**20
 
 
 class RefinementStage(StudentStage):
@@ -68,3 +69,13 @@ class RefinementStage(StudentStage):
         confidence, labels = pseudo_labels(logits, neighbours, self.floors * (progress <= _LIFT_UNTIL))
         sure = surest_of_each_class(confidence, labels, _KEPT_FIRST + (_KEPT_LAST - _KEPT_FIRST) * progress)
         return images[sure], labels[sure]
+
+
+def draw(
+    images: Tensor, labels: Tensor, view: Callable[[Tensor], Tensor], count: int, size: int
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """`count` batches of views. Small images are changed many batches at a time, which is much faster."""
+    shuffles = [torch.randperm(len(images), device=images.device) for _ in range(count * size // len(images) + 1)]
+    at_once = size * max(1, _VALUES_PER_DRAW // (size * images[0].numel()))
+    for chosen in torch.cat(shuffles)[: count * size].split(at_once):
+        yield from zip(view(images[chosen]).split(size), labels[chosen].split(size), strict=True)

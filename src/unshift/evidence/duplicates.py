@@ -4,35 +4,35 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize, pad
 
-from unshift.drift.reading import Reading
-from unshift.teacher.neighbours import group_duplicates
+from unshift.evidence.graph import group_duplicates
+from unshift.evidence.scan import Scan
 
 _USUAL_VARIANCE = 0.2  # of different images, as a share of their mean's squared length
 
 
-def find_groups(reading: Reading, usual: tuple[float, float] = (0.0, 0.0)) -> Tensor:
+def find_groups(scan: Scan, usual: tuple[float, float] = (0.0, 0.0)) -> Tensor:
     """A group number for each image.
 
     Images are alike compared with how much images vary. A folder of one scene cannot show that, so `usual` gives the
     `variances` of a set that can.
     """
-    features, looks = (_directions(*each) for each in zip((reading.features, reading.looks), usual, strict=True))
-    return group_duplicates(features, looks)
+    features, thumbnails = (_directions(*each) for each in zip((scan.features, scan.thumbnails), usual, strict=True))
+    return group_duplicates(features, thumbnails)
 
 
-def find_copies(reading: Reading) -> Tensor:
+def find_copies(scan: Scan) -> Tensor:
     """A group number for each image, which only its exact copies share."""
-    return torch.cat([reading.looks, reading.traits], 1).round(decimals=5).unique(dim=0, return_inverse=True)[1]
+    return torch.cat([scan.thumbnails, scan.traits], 1).round(decimals=5).unique(dim=0, return_inverse=True)[1]
 
 
-def variances(reading: Reading) -> tuple[float, float]:
-    return reading.features.var(0).sum().item(), reading.looks.var(0).sum().item()
+def variances(scan: Scan) -> tuple[float, float]:
+    return scan.features.var(0).sum().item(), scan.thumbnails.var(0).sum().item()
 
 
-def guessed_variances(reading: Reading) -> tuple[float, float]:
+def guessed_variances(scan: Scan) -> tuple[float, float]:
     """For a folder without a reference."""
-    features, looks = (each.mean(0).square().sum().item() for each in (reading.features, reading.looks))
-    return _USUAL_VARIANCE * features, _USUAL_VARIANCE * looks
+    features, thumbnails = (each.mean(0).square().sum().item() for each in (scan.features, scan.thumbnails))
+    return _USUAL_VARIANCE * features, _USUAL_VARIANCE * thumbnails
 
 
 def firsts(groups: Tensor) -> Tensor:

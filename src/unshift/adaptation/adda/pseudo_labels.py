@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from unshift.teacher.neighbours import agreement, class_shares, propagate
+from unshift.evidence.graph import agreement, class_shares, propagate
 
 _TEMPERATURE = 0.5
 _FLOOR = 0.6  # of an even share

@@ -1,0 +1,121 @@
+"""Running the teacher and the model's variants: the one step of the evidence that needs pixels."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from unshift.data.imageset import ImageSet
+from unshift.data.labels import match_labels, with_labels
+from unshift.errors import UnshiftError
+from unshift.evidence.batch_norm import early_layers_of, statistics_moves
+from unshift.evidence.domain import Domain, Readout, even_sample, is_small
+from unshift.evidence.evidence import EARLY, PLAIN, POOLED, Evidence, Examples, Labels
+from unshift.evidence.opinions import misfit, unsure
+from unshift.evidence.scan import Scan
+from unshift.models.loading import count_outputs
+from unshift.models.model import Model
+from unshift.models.network import Network
+from unshift.teacher import Teacher
+from unshift.teacher.ensemble import typical_side
+from unshift.teacher.names import Texts, describe_classes, mostly_codes
+
+_PROBED, _MOST_PROBED, _PROBED_A_CLASS = 32, 200, 6
+
+
+def class_texts(model: Model, descriptions: Mapping[str, str] | None) -> Texts | None:
+    if not (model.classes or descriptions):
+        return None
+    return describe_classes(model.classes or [str(each) for each in range(count_outputs(model))], descriptions)
+
+
+def true_classes(model: Model, images: ImageSet, names: Mapping[int, str]) -> dict[int, int]:
+    """The model's output for each labelled image, by its index."""
+    if not names:
+        return {}
+    matched = match_labels(
+        with_labels(images.subset(list(names)), list(names.values())), model.classes, count_outputs(model)
+    )
+    if matched.assumed_classes and not all(name.isdecimal() for name in matched.assumed_classes):
+        raise UnshiftError(
+            "The model has no class names, and a few labels cannot show their order; "
+            "give its classes in the order of its outputs with --classes (classes= in Python)."
+        )
+    assert matched.labels is not None
+    return dict(zip(names, matched.labels.tolist(), strict=True))
+
+
+def labels_of(scan: Scan, known: Mapping[int, int]) -> Labels:
+    """True classes by index, as rows of the scan."""
+    rows = {row: known[index] for row, index in enumerate(scan.indices.tolist()) if index in known}
+    return Labels(*(torch.tensor(list(each), dtype=torch.int64) for each in (rows, rows.values())))
+
+
+def from_scan(scan: Scan, images: ImageSet, model: Model, trust_names: bool = False) -> Evidence:
+    """What the plain model alone shows. `images` are the scan's rows."""
+    known = model.learnt_from
+    learnt = torch.tensor([bool(known) and images.key(row) in known for row in range(len(images))])
+    models, small = {PLAIN: Readout(scan.features, scan.logits)}, is_small(model.preprocessing)
+    return Evidence(models, scan.thumbnails, learnt, trust_names=trust_names, small=small)
+
+
+def with_pooling(evidence: Evidence, plain: Network, pooled: Network, target: Domain, progress: bool) -> Evidence:
+    variants = {EARLY: early_layers_of(pooled, plain), POOLED: pooled}
+    readouts = {name: target.read(network, progress=progress) for name, network in variants.items()}
+    if not all(each.logits.isfinite().all() for each in readouts.values()):
+        return evidence
+    return replace(evidence, models={**evidence.models, **readouts}, moves=statistics_moves(pooled, plain))
+
+
+def with_teacher(
+    evidence: Evidence,
+    teacher: Teacher,
+    images: ImageSet,
+    texts: Texts | None,
+    source: ImageSet | None,
+    *,
+    names_only: bool = False,
+    pixel_max: float | None = None,
+    progress: bool = False,
+) -> Evidence:
+    """An encoder that reads text is slow, so it sees all the images only if it knows the classes on a few.
+
+    `source` has the model's outputs as labels. With `names_only`, embeddings are of no use without the names.
+    """
+    embed = partial(Teacher.embed, side=typical_side(images), pixel_max=pixel_max, progress=progress)
+    readers, others = teacher.only(reads_text=True), teacher.only(reads_text=False)
+
+    def by_names(few: ImageSet) -> Tensor:
+        assert readers is not None
+        assert texts is not None
+        return readers.zero_shot(embed(readers, few), texts)
+
+    named = None
+    if readers is None or texts is None:
+        no_names = None if readers is None else "are not known; give them with --classes"
+    elif mostly_codes(texts):
+        no_names = "are mostly codes; say what they mean with --describe"
+    elif source is not None and source.labels is not None:
+        count = min(_MOST_PROBED, max(_PROBED, _PROBED_A_CLASS * len(texts)))
+        few = source.subset(even_sample(len(source), count, source.labels))
+        logits, classes = by_names(few), torch.as_tensor(few.labels)
+        told = logits[0].isfinite()[classes]
+        named = classes[told], logits.argmax(1)[told]
+        no_names = misfit(*named, len(texts))
+    else:
+        no_names = unsure(by_names(images.subset(even_sample(len(images), _PROBED))))
+
+    knows = readers is not None and texts is not None and no_names is None
+    evidence = replace(evidence, no_names=no_names)
+    if names_only and not knows:
+        return evidence
+    own = embed(others, images) if others else []
+    read = embed(readers, images) if readers and (knows or not others) else []
+    examples = None
+    if source is not None:
+        first = Teacher((others or teacher).encoders[:1])
+        examples = Examples(torch.as_tensor(source.labels), embed(first, source)[0], named)
+    names = readers.zero_shot(read, texts) if readers and texts and knows else None
+    return replace(evidence, embeddings=own + read, names=names, source=examples)

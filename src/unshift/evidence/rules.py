@@ -1,0 +1,81 @@
+"""Every threshold by which `check` and `adapt` decide, each with its reason. `benchmarks.replay` scores a change."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Rules:
+    # Drift. Each of five tests has this level, so that together they stay under 5%.
+    level: float = 0.01
+    # The effects that matter, of features, image statistics, unusual images, confidence and the mix of classes.
+    # Large samples show smaller ones between halves of one folder.
+    least_effects: tuple[float, ...] = (0.18, 0.2, 0.1, 0.15, 0.15)
+    # A fix of the input is advised if it leaves less than this share of the distance to the reference.
+    most_left: float = 0.6
+
+    # The graph. Correlations above these mark frames of one scene; an encoder alone may put a whole class that close.
+    duplicate_features: float = 0.85
+    duplicate_thumbnails: float = 0.5
+    neighbours: int = 10
+    # With fewer distinct images, neighbours are of other classes as a matter of course.
+    fewest_nodes: int = 32
+    # The share of an image's answer that comes from its neighbours. More erases small classes.
+    propagation: float = 0.7
+
+    # The class names. On specialist images the teacher's answers stay under one of these two, or go to one class.
+    least_coherence: float = 0.45
+    least_confidence: float = 0.5  # of the way from chance to certainty
+    one_class: float = 0.9
+    # A model that is more coherent than the teacher by this much knows the classes better.
+    most_behind: float = 0.1
+    # The names must fit the source's labels by this kappa, or else the model's scores by this rank correlation.
+    least_fit: float = 0.4
+    least_association: float = 0.15
+    # Names in the right order reach at least this share of the association of their best order.
+    share_of_best_order: float = 0.65
+    # Two names are swapped if the scores part their images with an AUC under this. A shift alone reaches 0.25.
+    swapped: float = 0.18
+
+    # The mix of classes: logistic regressions, which `benchmarks.replay --fit` fits. The last weight is the intercept.
+    pooling_weights: tuple[float, ...] = (3.01, 2.87, -4.65, 4.0, -5.83)
+    same_mix_weights: tuple[float, ...] = (6.02, 1.39, 1.77, -4.44)
+    # They weigh each case by what is at stake, so at even odds the expected gain is zero.
+    least_chance: float = 0.5
+    # On digits, whose pixels show which are alike, pooling is also kept if it raises coherence by this much.
+    pooled_lead: float = 0.15
+    # Any way to split a folder of one class gains coherence, so there the groups must be this clear.
+    clear_coherence: float = 0.85
+
+    # True labels. Under this many, a range would be nearly 0 to 100.
+    fewest_labels: int = 6
+    # Labels speak fully for the images that correlate with one of them by this much.
+    reach: float = 0.6
+    # How far, in log-odds, the belief's confidence may be off before labels test it.
+    miscalibration: float = 0.9
+    coverage: float = 0.95
+
+    # The choice. A smaller gain is not worth a new model, and a less certain one too often turns out a loss.
+    least_gain: float = 0.02
+    least_certainty: float = 0.8
+    # To call a model better takes more than to try it.
+    certainty_to_ship: float = 0.9
+    # A student beats a refitted head more often than its few held-out images show, so it may trail by this much.
+    student_allowance: float = 0.025
+    # What the old site may lose, beyond the noise of its held-out images.
+    most_lost: float = 0.02
+    # A class with fewer distinct images gets made-up ones, or the head would forget it.
+    fewest_of_a_class: int = 4
+
+    # Advice. Accuracy on a model's own training images promises no more than this for any others.
+    good_enough: float = 0.95
+    small_cost: float = 0.03
+    # A wider range cannot tell a good model from a poor one.
+    wide_range: float = 0.3
+
+    @staticmethod
+    def labels_to_ask(classes: int) -> int:
+        """In one round: enough to meet every class, and few enough for five minutes."""
+        return min(max(3 * classes, 20), 100)
+
+
+RULES = Rules()
