@@ -7,7 +7,9 @@ from typing import Any
 import torch
 
 from unshift.adaptation.adda.schedule import check_options
+from unshift.adaptation.confidence import calibrate_confidence
 from unshift.adaptation.findings import gather_findings
+from unshift.adaptation.new_classes import classes_to_add, with_more_classes
 from unshift.adaptation.outputs import Outputs
 from unshift.adaptation.problem import Problem, pose_problem
 from unshift.adaptation.result import AdaptResult
@@ -49,6 +51,7 @@ def adapt(
     seed: int = 0,
     descriptions: Mapping[str, str] | None = None,
     trust_names: bool = False,
+    add_classes: bool = False,
     source_labels: Labels | None = None,
     new_head: bool | None = None,
     test: ImageSources | None = None,
@@ -75,12 +78,13 @@ def adapt(
         model: From `unshift.load`. It is not changed.
         target: The new images: a folder, or a list of paths or PIL images. Their subfolders are never read as labels.
         source: Images of the old site, which the model then keeps. Class folders or `source_labels` label them.
-        target_labels: A CSV, or a mapping from file to class name, for some of the target's images.
+        target_labels: A CSV, or a mapping from file to class, for some of the target's images. "(none)" is no class.
         teacher: A Hugging Face id or folder, a list of them, or None. "auto" downloads SigLIP and DINOv2 once (0.9 GB).
         method: "auto", or one of "plain", "pooled-bn", "adda", "self-training" and "teacher", whether it helps or not.
         seed: Fixes every random choice.
         descriptions: What a class looks like, by its name, for names that are codes.
         trust_names: You vouch that the class names are right, and in the order of the outputs.
+        add_classes: Labels that the model lacks become new outputs, after its own.
         new_head: Whether to fit a head to the source's classes first. By default only a stock ImageNet model gets one.
         test, test_labels: Labelled images from the new domain, on which accuracy is measured at the end.
         limit: Use at most this many images of each domain, evenly spread, and those with `target_labels`.
@@ -93,7 +97,8 @@ def adapt(
         progress: Show bars on stderr.
 
     Returns:
-        A result with `.model`, `.method`, `.to_dict()`, `.save(path)` and `.save_report(path)`. It prints as a verdict.
+        A result with `.model`, `.method`, `.outliers`, `.to_dict()`, `.save(path)` and `.save_report(path)`. It prints
+        as a verdict.
 
     Example:
         >>> result = unshift.adapt(model, "this_week/")
@@ -110,6 +115,8 @@ def adapt(
     _check_model(model, method, has_source=source is not None, new_head=new_head)
     if source is None and source_labels is not None:
         raise UnshiftError("source_labels needs a source; for the target's images, pass target_labels.")
+    if add_classes and (target_labels is None or method in ("plain", "pooled-bn", "adda")):
+        raise UnshiftError("New classes are learnt from --target-labels, by the method auto, self-training or teacher.")
     outputs = Outputs.checked(output, report, resume)
 
     target = open_images(target, split="train").unlabelled()
@@ -132,6 +139,8 @@ def adapt(
             fitted = source.subset(even_sample(len(source), limit or len(source), source.labels))
             model = _fitted_to(fitted, model, new_head, place, seed, outputs, on_skip, progress)
         assert isinstance(model, Model)
+        if added := classes_to_add(model, target, labels, add_classes):
+            model = with_more_classes(model, added)
         with seeded(seed, 3, device=place), torch.no_grad():
             problem = pose_problem(
                 model.plain,
@@ -157,10 +166,11 @@ def adapt(
         settings = student | {"method": method, "seed": seed, "trust_names": trust_names}
         state = _state(None if method == "adda" else outputs.resume, problem, chosen_teacher, settings)
         adda_resume = outputs.resume if method == "adda" else outputs.resume_of("adda")
-        options = Options(method, seed, trust_names, adda_options, student, adda_resume, state, progress)
+        options = Options(method, seed, trust_names, adda_options, student, adda_resume, state, progress, added)
         with seeded(seed, 3, device=place):
             search = Search(problem, chosen_teacher, options)
             chosen, reason = search.run()
+            calibrate_confidence(search, chosen)
 
         adapted = joined(chosen.network, model).to(placement(model)[0])
         if chosen.taught is not None:

@@ -8,6 +8,7 @@ from torch.nn.functional import normalize
 
 from unshift.adaptation.adda.pseudo_labels import surest_of_each_class
 from unshift.adaptation.head import refit_head
+from unshift.adaptation.junk import ExposedStudent
 from unshift.adaptation.student import Lesson, Student
 from unshift.evidence.accuracy import UNJUDGED
 from unshift.evidence.batch_norm import batch_norms, pool_batch_norm
@@ -83,10 +84,16 @@ def can_refit_head(network: Network, inputs: Tensor) -> bool:
 
 
 def head_candidate(
-    method: str, start: Candidate, belief: Belief, target: Lesson, source: tuple[Tensor, Lesson] | None
+    method: str,
+    start: Candidate,
+    belief: Belief,
+    target: Lesson,
+    source: tuple[Tensor, Lesson] | None,
+    junk: Lesson | None = None,
 ) -> Candidate:
     """Only the head learns, which is cheap enough to judge on every image, by cross-validation."""
     features, groups, others = start.readout.features, belief.evidence.groups, [source] if source else []
+    others += [(junk.domain.read(start.network).features, junk)] if junk else []
     of_groups = group_means(belief.probabilities, groups).argmax(1)
     folds, answers = (_places(of_groups).argsort().argsort() % _FOLDS)[groups], start.answers.clone()
     for fold in folds.unique():
@@ -143,9 +150,9 @@ def student_candidate(
             network = pool_batch_norm(network, *taught)
         readout = lesson.domain.read(network, progress=progress)
         if source and refit and readout.features.isfinite().all():
-            network = with_head(
-                network, (readout.features, student.target), (source.domain.read(network).features, source)
-            )
+            others = [source, student.junk] if isinstance(student, ExposedStudent) else [source]
+            anchors = ((each.domain.read(network).features, each) for each in others)
+            network = with_head(network, (readout.features, student.target), *anchors)
             readout = readout._replace(logits=_logits(network, readout.features))
     answers = readout.logits.argmax(1).masked_fill(lesson.weights > 0, UNJUDGED)
     description = "the model, trained on both sites" if source else "the model, trained on the new images"

@@ -9,9 +9,12 @@ from torch import Tensor
 from unshift.adaptation.adda.diagnosis import diagnose
 from unshift.adaptation.adda.selection import Checkpoint
 from unshift.adaptation.candidates import Candidate
+from unshift.adaptation.confidence import Unsure, suggest_unsure
 from unshift.adaptation.search import Search
 from unshift.adaptation.testing import Tested
 from unshift.data.pixels import to_bytes
+from unshift.evidence.domain import Domain
+from unshift.evidence.wording import listed
 from unshift.models.model import Model
 from unshift.modules import placement
 from unshift.reporting import Thumbnail, thumbnail
@@ -35,6 +38,32 @@ class Findings:
     history: list[Checkpoint]  # ADDA's, if it ran
     features: list[Tensor]  # if ADDA was chosen: of the source, and of the target before and after
     tested: Tested | None
+    outliers: list[str]
+    shown_outliers: list[Thumbnail]
+    learnt_outliers: bool  # whether the model was taught a flat answer for them
+    unsure: Unsure | None
+    added: list[str]  # classes
+
+    @property
+    def lines(self) -> list[tuple[str, str]]:
+        """What the verdict leaves to say, each with its title."""
+        lines = []
+        if self.added:
+            lines.append(
+                ("New classes", f"The model has an output for {listed([*map(repr, self.added)])}, after its own.")
+            )
+        if count := len(self.outliers):
+            taught = " The model was taught to be unsure of them." * self.learnt_outliers
+            found = (
+                f"{count:,} of {count + len(self.before):,} images seem to be of no class, such as {self.outliers[0]}"
+            )
+            lines.append(("Outliers", f"{found}; the figures leave them out.{taught}"))
+        if unsure := self.unsure:
+            shares = {"the outliers": unsure.outliers_marked, "the wrong answers": unsure.errors_marked}
+            marked = listed([f"{share:.0%} of {what}" for what, share in shares.items() if share is not None])
+            kept = f"keeps {unsure.kept:.0%} of the {'other ' * bool(count)}images"
+            lines.append(("Confidence", f"predict --unsure-below {unsure.below:g} marks about {marked}, and {kept}."))
+        return lines
 
     @property
     def problems(self) -> list[str]:
@@ -72,9 +101,30 @@ def gather_findings(search: Search, chosen: Candidate, model: Model, tested: Tes
         for each in search.candidates
     ]
     changed = _changed(search, before, after, classes)
+    junk = search.junk
+    outliers = list(junk.images.files or map(str, junk.indices)) if junk else []
     return Findings(
-        target.images.name, facts, classes, candidates, before, after, changed, search.history, features, tested
+        target.images.name,
+        facts,
+        classes,
+        candidates,
+        before,
+        after,
+        changed,
+        search.history,
+        features,
+        tested,
+        outliers,
+        _pictures(junk, outliers) if junk else [],
+        chosen.taught is not None,
+        suggest_unsure(search, chosen),
+        search.options.added,
     )
+
+
+def _pictures(images: Domain, files: list[str]) -> list[Thumbnail]:
+    rows = _few(torch.arange(len(images)), _THUMBNAILS).tolist()
+    return [thumbnail(to_bytes(images.pixels[row]), "", files[row]) for row in rows]
 
 
 def _changed(search: Search, before: Tensor, after: Tensor, classes: list[str]) -> list[Thumbnail]:

@@ -19,7 +19,7 @@ _MOST_CLASSES = 20
 
 
 @figure_style()
-def write_report(path: PathLike, verdict: Verdict, findings: Findings) -> None:
+def write_report(path: PathLike, verdict: Verdict, lines: list[tuple[str, str]], findings: Findings) -> None:
     tested = findings.tested
     confusions = tested and {
         name: confusion_table(tested.labels, each, findings.classes) for name, each in tested.predictions.items()
@@ -29,6 +29,7 @@ def write_report(path: PathLike, verdict: Verdict, findings: Findings) -> None:
         Path(__file__).with_name("report.html"),
         ADAPTATION_REPORT,
         verdict=verdict,
+        lines=lines,
         findings=findings,
         changes=int((findings.before != findings.after).sum()),
         shares=_shares(findings.before, findings.after, findings.classes),

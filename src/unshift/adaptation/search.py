@@ -1,6 +1,7 @@
 """From the evidence to a model: making the candidates that the plan calls for, and choosing among them."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from unshift.adaptation.candidates import (
     with_head,
 )
 from unshift.adaptation.distillation import principal_directions
+from unshift.adaptation.junk import ExposedStudent, flat_lesson, outliers_of
 from unshift.adaptation.old_site import Source
 from unshift.adaptation.problem import Problem
 from unshift.adaptation.student import Lesson, Student
@@ -26,9 +28,11 @@ from unshift.errors import warn_of_skip
 from unshift.evidence.batch_norm import batch_norms, pool_batch_norm
 from unshift.evidence.belief import Belief, believe
 from unshift.evidence.choice import Plan, agreement, choose, is_as_coherent, make_plan
-from unshift.evidence.domain import capacity
+from unshift.evidence.domain import Domain, capacity
 from unshift.evidence.evidence import POOLED, SOURCE, Evidence, Examples
 from unshift.evidence.gathering import from_scan, labels_of, with_pooling, with_teacher
+from unshift.evidence.outliers import blank_frames
+from unshift.evidence.rules import RULES
 from unshift.evidence.scan import Scanner
 from unshift.files import PathLike
 from unshift.teacher import Teacher
@@ -39,6 +43,7 @@ METHODS = ("auto", "plain", "pooled-bn", "adda", "self-training", "teacher")
 _MOST_EXAMPLES = 500
 _FIXED = "You chose this method, so it was not compared with the others."
 _NOT_BETTER = "No new model did better than the plain one on images that it had not learnt."
+_NEW_CLASSES = "Only a model that has learnt from your labels knows the new classes."
 _OLD_SITE_LOST = "Each model that did better on the new images did worse on the source."
 
 
@@ -52,6 +57,7 @@ class Options:
     adda_resume: PathLike | None
     state: RunState
     progress: bool
+    added: list[str] = field(default_factory=list)  # the classes that the model was given, and has yet to learn
 
 
 @dataclass
@@ -64,11 +70,12 @@ class Search:
     candidates: list[Candidate] = field(default_factory=list)
     history: list[Checkpoint] = field(default_factory=list)  # ADDA's, if it ran
     belief: Belief = field(init=False)
+    junk: Domain | None = None  # the outliers, which `target` no longer holds
 
     def __post_init__(self) -> None:
         problem, progress = self.problem, self.options.progress
         self.target = problem.target.sample(problem.most_taught, list(problem.known))
-        scanner = Scanner(problem.model, warn_of_skip, 32, progress, problem.network)
+        self.scanner = scanner = Scanner(problem.model, warn_of_skip, 32, progress, problem.network)
         self.scan = scanner.scan(self.target)
         self.source = Source.of(problem.source, scanner, self.target, problem.most_taught) if problem.source else None
         self.drifted = self.source.has_drifted(self.scan, scanner) if self.source else None
@@ -78,8 +85,13 @@ class Search:
         self.candidates.append(self.plain)
 
     def run(self) -> tuple[Candidate, str]:
-        method, evidence = self.options.method, self._gather()
-        self.belief = believe(evidence, labels_of(self.scan, self.problem.known))
+        method, evidence = self.options.method, self._without_outliers(self._gather())
+        labels = labels_of(self.scan, self.problem.known)
+        # Nothing but the labels knows a new class, however few they are.
+        rules = (
+            replace(RULES, fewest_labels=min(RULES.fewest_labels, len(labels.rows))) if self.options.added else RULES
+        )
+        self.belief = believe(evidence, labels, rules)
         if method in ("plain", "pooled-bn", "adda"):
             return self._adda() if method == "adda" else self.candidates[-1], _FIXED
         if method != "auto":
@@ -88,7 +100,7 @@ class Search:
             best = choose(self.belief, [each.answers for each in (self.plain, *learners)])
             return learners[best - 1] if best else max(learners, key=self.agreement), _FIXED
 
-        plan = make_plan(self.belief, self.drifted)
+        plan = Plan.LEARN if self.options.added else make_plan(self.belief, self.drifted)
         if plan is Plan.POOL:
             return self.candidates[-1], plan.value
         if plan is Plan.LEARN_FROM_SOURCE and evidence.small and (adda := self._coherent_adda()):
@@ -102,6 +114,9 @@ class Search:
         best, regardless = (
             choose(self.belief, [each.answers for each in (self.plain, *some)]) for some in (kept, healthy)
         )
+        if self.options.added and not (best and kept[best - 1].taught is not None):
+            learners = [each for each in healthy if each.taught is not None]
+            return max(learners, key=lambda each: (self._keeps_old_site(each), self.agreement(each))), _NEW_CLASSES
         return (kept[best - 1], plan.value) if best else (self.plain, _OLD_SITE_LOST if regardless else _NOT_BETTER)
 
     def agreement(self, candidate: Candidate) -> float:
@@ -132,6 +147,26 @@ class Search:
             pixel_max=target.preprocessing.pixel_max,
             progress=options.progress,
         )
+
+    def _without_outliers(self, evidence: Evidence) -> Evidence:
+        """If there are any, all is measured again without them: they also move the pooled statistics."""
+        problem, source, target = self.problem, self.source, self.target
+        blank = blank_frames(self.scan, source.scan if source else None, problem.model.classes)
+        labels = labels_of(self.scan, problem.known)
+        outliers = outliers_of(target, evidence, labels, blank, self.teacher, self.options.progress)
+        if not outliers.any():
+            return evidence
+        self.junk, kept = target[outliers.nonzero()[:, 0]], ~outliers
+        others = np.flatnonzero(~np.isin(problem.target.indices, self.junk.indices))
+        self.problem = replace(problem, target=problem.target[others])
+        self.target, self.scan = target[kept.nonzero()[:, 0]], self.scan[kept]
+        if source:
+            self.source = replace(source, shared=source.shared[kept])
+            self.drifted = self.source.has_drifted(self.scan, self.scanner)
+        readout = self.scanner.readout(self.scan, self.target)
+        self.plain = replace(self.plain, readout=readout, answers=self.plain.answers[kept])
+        self.candidates = [self.plain]
+        return self._gather()
 
     def _keeps_old_site(self, candidate: Candidate) -> bool:
         return self.source is None or self.source.judge(candidate.network).is_kept()
@@ -178,10 +213,10 @@ class Search:
         confidence, classes = belief.probabilities.max(1)
         present = torch.cat([classes[confidence >= 0.5], *([source.classes] if source else [])]).unique()
         whole_model = len(present) == evidence.classes  # or else the encoder would forget the other classes
-        heads = []
+        heads, junk = [], flat_lesson(self.junk, belief) if self.junk else None
         if refit and not (whole_model and belief.used == (SOURCE,)):  # that belief is only the student's start
             anchors = (source.features, source.lesson) if source else None
-            heads = [head_candidate(method, start, belief, lesson_of(belief, whole), anchors) for start in starts]
+            heads = [head_candidate(method, start, belief, lesson_of(belief, whole), anchors, junk) for start in starts]
             self.candidates += heads
         if not whole_model and (heads or options.method == "auto"):
             return
@@ -195,7 +230,8 @@ class Search:
         distilled = None
         if evidence.embeddings and refit and not source:
             distilled = start.readout.features, principal_directions(evidence.neutral)
-        student = Student(network, lesson, source.lesson if source else None, distilled, **options.student)
+        kind = partial(ExposedStudent, junk) if junk else Student
+        student = kind(network, lesson, source.lesson if source else None, distilled, **options.student)
         candidate, self.belief = student_candidate(
             method, student, belief, refit, options.state, options.seed, options.progress
         )

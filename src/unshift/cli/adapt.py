@@ -11,6 +11,15 @@ from unshift.files import is_stdout
 
 _DATA = "A folder, or mnist, usps, svhn or cifar10, as NAME or NAME:DIR."
 
+#: The headings of --help, each with its options. The others come first.
+GROUPS = {
+    "The model": "weights classes task mean std size resize pixel_max",
+    "What it learns from": "teacher describe trust_names labels file_column label_column new_head limit download",
+    "Training": "method target_epochs learning_rate batch_size seed device",
+    "Testing": "test test_labels",
+    "ADDA, and a LeNet for it": "refine align steps refine_steps norm epochs",
+}
+
 
 def adapt(
     context: Context,
@@ -26,6 +35,9 @@ def adapt(
     target_labels: Annotated[
         Path | None, Option("--target-labels", metavar="CSV", help="Labels for a few of TARGET's images.")
     ] = None,
+    add_classes: Annotated[
+        bool, Option("--add-classes", help="Give the model an output for each of those labels that it lacks.")
+    ] = False,
     method: Annotated[
         str, Option("--method", metavar="NAME", help="auto, plain, pooled-bn, adda, self-training or teacher.")
     ] = "auto",
@@ -160,6 +172,7 @@ def adapt(
         seed=seed,
         descriptions=dict(each.split("=", 1) for each in describe or ()),
         trust_names=trust_names,
+        add_classes=add_classes,
         new_head=new_head,
         test=open_images(test, download=download) if test else None,
         test_labels=tested,

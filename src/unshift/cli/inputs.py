@@ -32,6 +32,20 @@ class Command(TyperCommand):
                 raise BadParameter(f"{self.name} takes only one{advice}.", ctx, param_hint=option.opts[0])
         return super().parse_args(ctx, args)
 
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        """Under the headings of the command's `GROUPS`, if its module has any."""
+        groups = getattr(sys.modules[f"unshift.cli.{self.name}"], "GROUPS", {})
+        homes = {name: heading for heading, names in groups.items() for name in names.split()}
+        sections: dict[str, list[Any]] = {heading: [] for heading in ("Arguments", "Options", *groups)}
+        for each in self.get_params(ctx):
+            if record := each.get_help_record(ctx):
+                usual = "Arguments" if each.param_type_name == "argument" else "Options"
+                sections[homes.get(each.name, usual)].append(record)
+        for heading, records in sections.items():
+            if records:
+                with formatter.section(heading):
+                    formatter.write_dl(records)
+
 
 def protect_inputs(output: Path, *inputs: Path | str | None) -> None:
     """Refuse an output that would replace a file that the command reads and that is of the output's own kind."""
@@ -42,6 +56,16 @@ def protect_inputs(output: Path, *inputs: Path | str | None) -> None:
 def model_flags(context: Context) -> dict[str, Any]:
     """The values of the flags that describe the model, which every command that takes one declares."""
     return {name: context.params[name] for name in _MODEL_FLAGS}
+
+
+def as_flags(**values: Any) -> list[str]:
+    """The words that would give these options again."""
+    listed = {
+        name: value if isinstance(value, list) else [value] for name, value in values.items() if value is not None
+    }
+    return [
+        word for name, each in listed.items() for value in each for word in (f"--{name.replace('_', '-')}", str(value))
+    ]
 
 
 def open_model(context: Context, *, calibration: Path | str | None = None, device: str = "cpu") -> "Model":

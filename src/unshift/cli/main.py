@@ -19,7 +19,19 @@ from unshift.cli.inputs import Command
 from unshift.errors import UnshiftError, first_line, is_out_of_memory
 from unshift.files import is_stdout
 
-COMMANDS = ("demo", "check", "calibrate", "predict", "inspect", "evaluate", "corrupt", "train", "adapt", "export")
+COMMANDS = (
+    "demo",
+    "check",
+    "label",
+    "calibrate",
+    "predict",
+    "inspect",
+    "evaluate",
+    "corrupt",
+    "train",
+    "adapt",
+    "export",
+)
 
 app = typer.Typer(
     add_completion=False,

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -10,11 +11,14 @@ from typing import Any
 from unshift.data.file_finder import FileFinder
 from unshift.data.imageset import ImageSet
 from unshift.data.label_table import Entry, LabelTable, is_missing, read_entries
-from unshift.data.labels import one_spelling, with_label_sets, with_labels
+from unshift.data.labels import NONE, is_none, lacking_classes, one_spelling, with_label_sets, with_labels
+from unshift.data.text import read_text
 from unshift.errors import UnshiftError
 from unshift.files import PathLike
 
 Labels = PathLike | LabelTable | Mapping[Any, Any] | Sequence[Any]
+
+SHEET_HEADER = ("file", "label", "asked")  # of the table that `unshift label` writes
 
 
 def read_labels(images: ImageSet, labels: Labels, classes: Sequence[str] | None = None) -> dict[int, str]:
@@ -26,7 +30,7 @@ def read_labels(images: ImageSet, labels: Labels, classes: Sequence[str] | None 
 
 
 def labelled_by(images: ImageSet, labels: Labels, multilabel: bool, classes: Sequence[str] | None = None) -> ImageSet:
-    """Those of the images that `labels` labels."""
+    """Those of the images to which `labels` gives a class. With several labels an image, "(none)" is the empty set."""
     found, columns = _joined(images, labels, multilabel, classes)
     if len(found) < len(images):
         example = next(file for index, file in enumerate(_files(images)) if index not in found)
@@ -35,10 +39,30 @@ def labelled_by(images: ImageSet, labels: Labels, multilabel: bool, classes: Seq
             f"{_name(labels)}, such as {example}.",
             stacklevel=2,
         )
-        images = images.subset(list(found))
+    named = {index: [name for name in names if not is_none(name, classes)] for index, names in found.items()}
+    kept = {index: names for index, names in named.items() if names or multilabel}
+    if not kept:
+        raise UnshiftError(f"Every label in {_name(labels)} is {NONE}; some images need a class.")
+    if len(kept) < len(found):
+        warnings.warn(f"Left out {len(found) - len(kept):,} of {len(images):,} images as {NONE}.", stacklevel=2)
+    if len(kept) < len(images):
+        images = images.subset(list(kept))
     if multilabel:
-        return with_label_sets(images, list(found.values()), columns)
-    return with_labels(images, [names[0] for names in found.values()])
+        return with_label_sets(images, list(kept.values()), [name for name in columns if not is_none(name, classes)])
+    return with_labels(images, [names[0] for names in kept.values()])
+
+
+def is_sheet(labels: Labels | None) -> bool:
+    """Whether `unshift label` wrote them. Nobody typed their names, so one that is unknown is no slip."""
+    path = labels.path if isinstance(labels, LabelTable) else labels
+    if not isinstance(path, str | os.PathLike):
+        return False
+    return re.match(r"\W*" + r"\W+".join(SHEET_HEADER) + r"\b", read_text(Path(path), "label file")) is not None
+
+
+def declared_classes(labels: Labels | None, names: Iterable[str], classes: Sequence[str] | None) -> list[str]:
+    """Those of the labels' `names` that were added as new classes in `unshift label`."""
+    return lacking_classes(names, classes) if classes and is_sheet(labels) else []
 
 
 def _joined(
@@ -64,7 +88,11 @@ def _joined(
     written = (name for entry in entries for name in entry.names or ())
     spelling = one_spelling(written, columns or classes, _name(labels))
     found: dict[int, list[str]] = {}
+    gone = []
     for (where, file, names), indices in zip(entries, matches, strict=True):
+        if not indices and (gone or is_sheet(labels)):
+            gone.append(file)
+            continue
         if not indices:
             raise UnshiftError(f"{where} names {file!r}, which is not an image in {images.name}.")
         if files[indices[0]] != files[indices[-1]]:
@@ -78,6 +106,11 @@ def _joined(
                 )
     if not found:
         raise UnshiftError(f"No image of {images.name} has a label in {_name(labels)}.")
+    if gone:
+        warnings.warn(
+            f"{images.name} no longer has {len(gone):,} of the images in {_name(labels)}, such as {gone[0]}.",
+            stacklevel=3,
+        )
     return dict(sorted(found.items())), columns
 
 

@@ -17,6 +17,8 @@ from unshift.data.class_order import better_order
 from unshift.data.imageset import ImageSet
 from unshift.errors import UnshiftError
 
+NONE = "(none)"  # the label of an image that is of no class
+
 _NUMBER = re.compile(r"[-+]?[0-9]{1,15}([.,][0-9]+)?(e\+0[0-9])?")
 _MOST_CLASSES_SHOWN = 40
 _SHORT_NAME = 2  # letters: `a` and `A`, or `Aa` and `AA`, are often two classes
@@ -30,6 +32,18 @@ def class_key(name: str) -> str:
     if _NUMBER.fullmatch(key) and (number := float(key.replace(",", "."))).is_integer():
         return str(int(number))
     return "".join(filter(str.isprintable, key)).removesuffix(".")
+
+
+def is_none(label: str, classes: Sequence[str] | None) -> bool:
+    """Whether the label says "none of these classes", and is not the name of one of a model's `classes`."""
+    return class_key(label) == NONE and label not in (classes or ())
+
+
+def lacking_classes(labels: Iterable[str], classes: Sequence[str]) -> list[str]:
+    """The labels that name none of a model's `classes`, in the order of the alphabet."""
+    names = {label for label in set(labels) if not is_none(label, classes)}
+    naming = max(_namings(classes, len(classes)), key=lambda outputs: sum(class_key(name) in outputs for name in names))
+    return _classes_of(name for name in names if class_key(name) not in naming)[0]
 
 
 def one_spelling(names: Iterable[str], classes: Sequence[str] | None, source: str) -> dict[str, str]:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import torch
 
+from unshift.data.label_sources import declared_classes
 from unshift.data.label_table import LabelTable
 from unshift.data.loading import OnSkip
 from unshift.data.sources import ImageSources, Labels, open_images, read_labels
@@ -71,7 +72,8 @@ def check(
     if labels is not None:
         require_one_label(plain.task)
         names = read_labels(opened, labels, plain.classes)
-    known, texts = true_classes(plain, opened, names), class_texts(plain, descriptions)
+    added = declared_classes(labels, names.values(), plain.classes)
+    known, texts = true_classes(plain, opened, names, added), class_texts(plain, descriptions)
 
     device = placement(plain.module)[0]
     with torch.no_grad(), torch.autocast(device.type, enabled=False):

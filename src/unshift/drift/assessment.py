@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from unshift.data.imageset import ImageSet
+from unshift.drift.outliers import search_outliers
 from unshift.drift.reference import Reference
 from unshift.evidence.accuracy import Accuracy, Folder, estimate_accuracy
 from unshift.evidence.asking import most_telling
@@ -13,6 +14,8 @@ from unshift.evidence.belief import Belief, believe
 from unshift.evidence.domain import even_sample
 from unshift.evidence.evidence import Evidence
 from unshift.evidence.gathering import from_scan, labels_of, with_teacher
+from unshift.evidence.outliers import believe_without, blank_frames
+from unshift.evidence.reshaping import among, widened
 from unshift.evidence.scan import MOST_IMAGES, Scan, Scanner
 from unshift.teacher import Teacher
 from unshift.teacher.names import Texts
@@ -32,6 +35,7 @@ class Assessment:
     unaided: Evidence  # of all its rows, without the teacher
     teacher: list[str]
     labelled: int  # images in the folder, but for those that the model has learnt
+    outliers: list[int]  # their indices. All of the above leave them out.
 
     def most_telling(self, count: int) -> list[int]:
         """Their indices. A long list needs more images to choose from than the teacher saw."""
@@ -57,12 +61,9 @@ def assess(
     def evidence_of(scan: Scan) -> Evidence:
         return from_scan(scan, images.subset(scan.indices.tolist()), scanner.model, trust_names)
 
-    labelled, others = _split(scanner, images, sample, known)
-    scan = Scan.joined([labelled, others[evidence_of(others).learnt.argsort(stable=True)]])  # the learnt ones last
-    evidence = unaided = evidence_of(scan)
-    if teacher:
-        shown = scan[: max(_MOST_ASKED // 2 + len(labelled), _MOST_ASKED)]
-        evidence = with_teacher(
+    def taught(shown: Scan) -> Evidence:
+        assert teacher is not None
+        return with_teacher(
             evidence_of(shown),
             teacher,
             images.subset(shown.indices.tolist()),
@@ -71,18 +72,28 @@ def assess(
             pixel_max=scanner.model.preprocessing.pixel_max,
             progress=scanner.progress,
         )
-    belief = believe(evidence, labels_of(scan[: len(evidence)], known))
+
+    labelled, others = _split(scanner, images, sample, known)
+    scan = Scan.joined([labelled, others[evidence_of(others).learnt.argsort(stable=True)]])  # the learnt ones last
+    unaided, labels = evidence_of(scan), labels_of(scan, known)
+    evidence = taught(scan[: max(_MOST_ASKED // 2 + len(labelled), _MOST_ASKED)]) if teacher else unaided
+    blank = blank_frames(scan, reference.baseline.scan if reference else None, scanner.model.classes)
+    outliers, evidence = search_outliers(scan, unaided, evidence, known, blank, lambda: taught(scan))
+    belief = believe_without(evidence, labels, outliers[: len(evidence)])
     # Where all of a kind were tried, those that could not be read do not count.
     count = len(labelled) if len(known) <= MOST_IMAGES else len(known)
     folder = Folder(count, len(others) if len(images) <= MOST_IMAGES else len(images) - len(known))
-    accuracy = estimate_accuracy(belief, evidence.logits.argmax(1), None if evidence.learnt.any() else folder)
+    parts = outliers.tensor_split([len(labelled)])
+    folder = Folder(*(n - n * int(part.sum()) // max(len(part), 1) for n, part in zip(folder, parts, strict=True)))
+    accuracy = estimate_accuracy(belief, belief.evidence.logits.argmax(1), None if evidence.learnt.any() else folder)
     return Assessment(
         accuracy,
         belief,
-        scan,
-        unaided,
+        scan[~outliers],
+        widened(*among(unaided, labels, ~outliers)),
         teacher.names if teacher else [],
-        count - int(unaided.learnt[: len(labelled)].sum()),
+        folder.labelled - int((unaided.learnt & ~outliers)[: len(labelled)].sum()),
+        sorted(scan.indices[outliers].tolist()),
     )
 
 

@@ -39,6 +39,12 @@ class CheckResult:
         """`.estimate`, `.low` and `.high`, as shares from 0 to 1. None where there are no grounds for a number."""
         return self.findings.accuracy
 
+    @property
+    def outliers(self) -> list[str]:
+        """The files that seem to be of no class, among those that were read, as paths inside the folder."""
+        assessment = self.findings.assessment
+        return [_file(self.findings.images, index) for index in (assessment.outliers if assessment else ())]
+
     def to_label(self, count: int) -> list[str]:
         """The files most worth labelling, best first, as paths inside the folder. Labelled ones are left out."""
         findings = self.findings

@@ -1,6 +1,6 @@
 """Running the teacher and the model's variants: the one step of the evidence that needs pixels."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -8,12 +8,13 @@ import torch
 from torch import Tensor
 
 from unshift.data.imageset import ImageSet
-from unshift.data.labels import match_labels, with_labels
+from unshift.data.labels import is_none, match_labels, with_labels
 from unshift.errors import UnshiftError
 from unshift.evidence.batch_norm import early_layers_of, statistics_moves
 from unshift.evidence.domain import Domain, Readout, even_sample, is_small
 from unshift.evidence.evidence import EARLY, PLAIN, POOLED, Evidence, Examples, Labels
 from unshift.evidence.opinions import misfit, unsure
+from unshift.evidence.reshaping import NO_CLASS
 from unshift.evidence.scan import Scan
 from unshift.models.loading import count_outputs
 from unshift.models.model import Model
@@ -31,8 +32,15 @@ def class_texts(model: Model, descriptions: Mapping[str, str] | None) -> Texts |
     return describe_classes(model.classes or [str(each) for each in range(count_outputs(model))], descriptions)
 
 
-def true_classes(model: Model, images: ImageSet, names: Mapping[int, str]) -> dict[int, int]:
-    """The model's output for each labelled image, by its index."""
+def true_classes(model: Model, images: ImageSet, names: Mapping[int, str], added: Sequence[str] = ()) -> dict[int, int]:
+    """For each labelled image, by its index: the model's output, a place after those if `added`, or `NO_CLASS`."""
+    others = {name: place for place, name in enumerate(added, len(model.classes or ()))}
+    others |= {name: NO_CLASS for name in set(names.values()) if is_none(name, model.classes)}
+    own = _outputs(model, images, {index: name for index, name in names.items() if name not in others})
+    return {index: others[name] if name in others else own[index] for index, name in names.items()}
+
+
+def _outputs(model: Model, images: ImageSet, names: Mapping[int, str]) -> dict[int, int]:
     if not names:
         return {}
     matched = match_labels(

@@ -54,6 +54,19 @@ class Rules:
     miscalibration: float = 0.9
     coverage: float = 0.95
 
+    # Outliers, by their likeness as a share of the median image's. Odd images of real classes go down to about 0.45.
+    outlier_likeness: float = 0.55
+    # One sign that is this much higher clears an image: a rare class is unlike the folder, but like the source.
+    one_sign_above: float = 0.2
+    # None count unless this share is under `sure_likeness`, and so many deviations out: photos vary a lot anyway.
+    least_outliers: float = 0.03
+    sure_likeness: float = 0.4
+    sure_deviations: float = 2.5
+    # A frame is blank under this share of the median contrast. Faint defects on steel have several times as much.
+    blank_contrast: float = 0.05
+    # More labels add little once a round of them changes under this share of the other images' guesses.
+    settled: float = 0.02
+
     # The choice. A smaller gain is not worth a new model, and a less certain one too often turns out a loss.
     least_gain: float = 0.02
     least_certainty: float = 0.8

@@ -1,0 +1,1 @@
+"""Labelling a few images on a page that this machine serves."""
