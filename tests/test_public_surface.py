@@ -32,7 +32,7 @@ SIGNATURES = {
     "'tent'), corruptions='test', severities=None, suite=None, order='sorted', limit=None, sample=None, "
     "batch_size=None, seed=0, resume=None, progress=False)",
     "adapt": "(model, target, *, source=None, target_labels=None, teacher='auto', method='auto', seed=0, "
-    "trust_names=False)",
+    "trust_names=False, add_classes=False)",
     "check": "(model, images, *, reference=None, labels=None, teacher='auto', trust_names=False)",
     "load": "(source, *, weights=None, classes=None, size=None, mean=None, std=None, task=None, calibration=None)",
     "Model.preprocess": "(self, images)",
@@ -56,7 +56,8 @@ FLAGS = {
     "--batch-size --json",
     "adapt": "--output -o --model --weights --new-head --norm --epochs --refine --align --steps --refine-steps "
     "--learning-rate --batch-size --labels --test --test-labels --report --mean --std --size --limit "
-    "--download --seed --device --json --trust-names",
+    "--download --seed --device --json --trust-names --add-classes",
+    "label": "--model --output -o --reference --port --no-browser",
     "export": "--model --output -o --calibration --strength --weights --mean --std --size",
 }
 

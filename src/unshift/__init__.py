@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from unshift.data.sources import LabelTable
     from unshift.drift import check, save_reference
     from unshift.errors import UnshiftError
-    from unshift.evaluation import evaluate
+    from unshift.evaluation import evaluate, evaluate_folders
     from unshift.export import export_onnx
     from unshift.inspection import describe
     from unshift.loading import load
@@ -42,6 +42,7 @@ __all__ = [
     "corrupt_folder",
     "describe",
     "evaluate",
+    "evaluate_folders",
     "export_onnx",
     "load",
     "predict",
@@ -69,6 +70,7 @@ _HOMES = {
     "corrupt_folder": "data.datasets.generation",
     "describe": "inspection",
     "evaluate": "evaluation",
+    "evaluate_folders": "evaluation",
     "export_onnx": "export",
     "load": "loading",
     "predict": "prediction",

@@ -9,7 +9,7 @@ from torch import nn
 
 from tests.cli.helpers import run, succeed
 from tests.evaluation.helpers import NAMES, labelled, loaded, save_classes, trained, untrained
-from unshift import UnshiftError, evaluate
+from unshift import UnshiftError, evaluate, predict
 from unshift.data.sources import open_images
 
 
@@ -81,3 +81,51 @@ def test_images_that_a_model_learnt_from_are_counted(folder):
     adapted = loaded().replace(name="adapted", learnt_from=map(open_images(folder).key, range(7)))
     (note,) = evaluate([loaded(), adapted], folder, corruptions="none").notes
     assert note.startswith("7 of the 60 images were used to adapt adapted")
+
+
+def test_a_class_that_only_the_new_model_has_counts_against_the_old(folder):
+    old, new = loaded(with_outputs([0, 1]), classes=NAMES[:2]).replace(name="old"), loaded().replace(name="new")
+    result = evaluate([old, new], folder, corruptions="none")
+    assert (result.by_class[NAMES[2]]["plain"].recall, result.by_class[NAMES[2]]["new"].recall) == (0, 100)
+    assert result.verdict.startswith("Ship new. On 60 images")
+    with pytest.raises(UnshiftError, match="is not one of the model's 2 classes"):
+        evaluate(old, folder, corruptions="none")
+    learnt = new.replace(learnt_from=map(open_images(folder).key, range(30)))
+    assert evaluate([old, learnt], folder, corruptions="none").verdict.startswith("Do not ship new yet")
+
+
+def test_the_table_from_the_page_with_none_and_a_new_class(folder, tmp_path):
+    files = open_images(folder).files[:10]
+    labels = ["(none)", "(none)", "fresh", "", *(file.split("/")[0] for file in files[4:])]
+    rows = (f"{file},{label},chosen\n" for file, label in zip(files, labels, strict=True))
+    (table := tmp_path / "labels.csv").write_text("file,label,asked\n" + "".join(rows))
+    with pytest.warns(UserWarning, match="Left out|chosen for labelling") as said:
+        result = evaluate(loaded(), folder, labels=table, methods=["bn-adapt"], corruptions="none")
+    assert "Left out 2 of 60 images as (none)." in [str(each.message) for each in said]
+    assert (result.clean.images, result.clean["plain"].top1) == (7, pytest.approx(600 / 7))
+    assert "<iframe" in result._repr_html_()
+
+
+def test_several_folders_give_one_table_and_say_what_to_ship(folder, tmp_path):
+    loaded(untrained()).save(old := tmp_path / "old.safetensors")
+    loaded().save(new := tmp_path / "new.safetensors")
+    model = ("--model", "tests.evaluation.helpers:untrained", "--weights")
+    other = save_classes(tmp_path / "site" / "test", 30, NAMES)
+    text = succeed("evaluate", folder, other, *model, old, *model, new, "-o", tmp_path / "both.html").stdout
+    assert text.startswith(f"Ship new.safetensors: it is better on {folder.parent.name}/test and site/test, and")
+    assert text.count("new.safetensors  100.0  +") == 2
+    assert "site/test (30)" in (tmp_path / "both.html").read_text()
+    text = succeed("evaluate", folder, other, *model, new, *model, old, "-o", tmp_path / "both.html").stdout
+    assert text.startswith("Keep new.safetensors")
+
+    answers = {
+        row["file"]: row["label"] for row in predict(loaded(untrained()), other)
+    }  # a site that suits the old one
+    (table := tmp_path / "labels.csv").write_text(
+        "file,label\n" + "".join(map("{0[0]},{0[1]}\n".format, answers.items()))
+    )
+    summary = json.loads(
+        succeed("evaluate", folder, other, "--labels", table, *model, old, *model, new, "--json").stdout
+    )
+    assert summary["verdict"].endswith("/test only, and keep old.safetensors for site/test.")
+    assert summary["folders"]["site/test"]["clean"]["scores"]["plain"]["top1"] == 100

@@ -1,7 +1,7 @@
 """`unshift evaluate`"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, BadParameter, Context, Option
 
@@ -10,12 +10,13 @@ from unshift.cli.console import Skipped, note, print_json, print_table, say
 from unshift.files import beside, is_stdout
 
 if TYPE_CHECKING:
+    from unshift.evaluation.folders import FolderEvaluations
     from unshift.evaluation.result import Evaluation
     from unshift.evaluation.rows import Row
 
 _IMAGES = (
     "A labelled folder or a list of files; mnist, usps, svhn, cifar10, mnist-c, cifar10-c or imagenet-c, as NAME or "
-    "NAME:DIR; or the path of a corrupted set."
+    "NAME:DIR; or the path of a corrupted set. Several give one table."
 )
 _MODEL = f"{options.MODEL_HELP} Repeat it to compare other models with the first."
 _WEIGHTS = "Your weights for the --model before it: safetensors, or a PyTorch checkpoint."
@@ -30,12 +31,13 @@ _SAMPLE = (
     "unless --corruption, --severity or --limit is given."
 )
 _BATCH = "Images in each pass through the model. Default: Tent's, 64 for the imagenet suite and otherwise 200."
+_LABELS = "A table of files and their labels. Several label the last IMAGES, in order. Default: class subfolders."
 _MOST_CLASSES = 20
 
 
 def evaluate(
     context: Context,
-    images: Annotated[str, Argument(metavar="IMAGES", help=_IMAGES)],
+    images: Annotated[list[str], Argument(metavar="IMAGES...", help=_IMAGES)],
     model: Annotated[list[str], Option("--model", metavar="MODEL", help=_MODEL)],
     output: Annotated[Path | None, Option("--output", "-o", metavar="PATH", help=_OUTPUT)] = None,
     calibration: options.CalibrationFile = None,
@@ -56,7 +58,7 @@ def evaluate(
     prior: Annotated[
         float | None, Option("--prior", metavar="N", help="BN-adapt's prior. Default: the NP-C paper's for the suite.")
     ] = None,
-    labels: options.Labels = None,
+    labels: Annotated[list[Path] | None, Option("--labels", metavar="CSV", help=_LABELS)] = None,
     file_column: options.FileColumn = None,
     label_column: options.LabelColumn = None,
     download: options.Download = False,
@@ -82,8 +84,12 @@ def evaluate(
     Example:
       unshift evaluate photos/ --model timm/resnet50.a1_in1k --corruption none -o report.html
       unshift evaluate test/ --model old.safetensors --model new.safetensors
+      unshift evaluate test/ this_week/ --model old.safetensors --model new.safetensors
     """
-    count, table = _sample(sample), inputs.label_table(labels, file_column, label_column)
+    if len(labels or ()) > len(images):
+        raise BadParameter("give at most one for each of IMAGES.", param_hint="--labels")
+    count, paths = _sample(sample), [*(labels or [None])]
+    tables = [inputs.label_table(path, file_column, label_column) for path in paths]
 
     from unshift import distributed, evaluation
     from unshift.evaluation.methods import DEFAULT_METHODS
@@ -92,30 +98,36 @@ def evaluate(
     if output is not None:
         check_output(output)
     loaded = inputs.open_models(context, calibration=calibration or "auto", device=device)
+    settings: dict[str, Any] = {
+        "methods": method or DEFAULT_METHODS,
+        "severities": severity or None,
+        "suite": suite,
+        "order": order,
+        "limit": limit,
+        "sample": count,
+        "batch_size": batch_size,
+        "seed": seed,
+        "resume": beside(output, ".resume"),
+        "progress": True,
+        "download": download,
+        "strength": strength,
+        "prior": prior,
+        "force": force,
+        "workers": workers,
+        "distributed": True,
+        "on_skip": Skipped(),
+    }
+    result: Evaluation | FolderEvaluations
     with distributed.job():
-        result = evaluation.evaluate(
-            loaded,
-            images,
-            methods=method or DEFAULT_METHODS,
-            corruptions=corruption or "test",
-            severities=severity or None,
-            suite=suite,
-            order=order,
-            limit=limit,
-            sample=count,
-            batch_size=batch_size,
-            seed=seed,
-            resume=beside(output, ".resume"),
-            progress=True,
-            labels=table,
-            download=download,
-            strength=strength,
-            prior=prior,
-            force=force,
-            workers=workers,
-            distributed=True,
-            on_skip=Skipped(),
-        )
+        if len(images) == 1:
+            result = evaluation.evaluate(
+                loaded, images[0], labels=tables[0], corruptions=corruption or "test", **settings
+            )
+        else:
+            own = {folder: table for folder, table in zip(images[::-1], tables[::-1], strict=False) if table}
+            result = evaluation.evaluate_folders(
+                loaded, images, labels=own, corruptions=corruption or "none", **settings
+            )
         if not distributed.is_main():
             return
     try:
@@ -135,12 +147,16 @@ def _sample(text: str | None) -> int | Literal["all"] | None:
     return int(text)
 
 
-def _show(result: "Evaluation", as_json: bool) -> None:
+def _show(result: "Evaluation | FolderEvaluations", as_json: bool) -> None:
+    from unshift.evaluation.result import Evaluation
+
     if as_json:
         print_json(result.to_dict())
-    else:
+    elif isinstance(result, Evaluation):
         _print_tables(result)
-    for remark in [*result.remarks(), *result.notes]:
+    else:
+        say(str(result))
+    for remark in [*result.remarks(), *result.notes] if isinstance(result, Evaluation) else ():
         note(remark)
     skipped = Skipped()
     skipped.reasons = dict.fromkeys(result.skipped)

@@ -2,6 +2,7 @@
 
 import math
 import os
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal, cast
@@ -11,13 +12,14 @@ from torch import Tensor, nn
 
 from unshift.data.datasets import BENCHMARKS, CorruptedSet, find_corrupted, open_benchmark
 from unshift.data.imageset import ImageSet
+from unshift.data.label_sources import is_sheet
 from unshift.data.loading import OnSkip
 from unshift.data.sources import ImageSources, Labels, is_image_source, name_and_folder, open_images
 from unshift.errors import UnshiftError
 from unshift.evaluation.comparison import Protocol, compare
 from unshift.evaluation.methods import DEFAULT_METHODS, Methods
 from unshift.evaluation.result import Evaluation
-from unshift.evaluation.rivals import named
+from unshift.evaluation.rivals import further_classes, named
 from unshift.evaluation.runner import Execution
 from unshift.evaluation.selection import Corruptions, generate, labelled_for
 from unshift.evaluation.tensors import LabelledImages, model_for, spooled
@@ -30,6 +32,10 @@ from unshift.npc.corrected import for_model
 
 _TEST_PARTS = 75  # 15 corruptions at five severities
 _LEAST_SAMPLE = 10
+_NO_SAMPLE = (
+    "Most of these images were chosen for labelling because they are telling or hard, so the figures are theirs alone; "
+    "check estimates the whole folder's accuracy from them."
+)
 
 
 def evaluate(
@@ -127,6 +133,10 @@ def evaluate(
     if mean is not None or std is not None:
         raise UnshiftError("Image files are prepared as the Model says; give the mean and std to unshift.load.")
     source = _open(images, labels, model, download)
+    if isinstance(source, ImageSet) and (added := further_classes(model, models.values(), source, labels)):
+        model, protocol = model.replace(classes=[*(model.classes or ()), *added]), replace(protocol, added=len(added))
+    if is_sheet(labels):
+        warnings.warn(_NO_SAMPLE, stacklevel=2)
     data = labelled_for(source, model.plain, suite=suite, seed=seed)
     folder = None if labels is None else open_images(cast("ImageSources", images))
 

@@ -9,7 +9,7 @@ from unshift.data.imageset import ImageSet
 from unshift.errors import UnshiftError
 from unshift.evaluation.methods import DEFAULT_METHODS, PAPER, Methods, build_lineup
 from unshift.evaluation.result import Evaluation
-from unshift.evaluation.rivals import learnt_notes, require_comparable
+from unshift.evaluation.rivals import count_learnt, require_comparable
 from unshift.evaluation.runner import Execution, Runner
 from unshift.evaluation.screening import screen_parts
 from unshift.evaluation.selection import Corruptions, generate, is_stored, select, subsample
@@ -39,6 +39,7 @@ class Protocol:
     force: bool = False
     models: Mapping[str, Model] = field(default_factory=dict)  # where several are compared: all of them, by name
     tensors: bool = False  # the images came prepared for the first
+    added: int = 0  # the last so many of the model's classes are the labels', and it has no output for them
 
     def __post_init__(self) -> None:
         for name, least in {"limit": 1, "sample": 1, "batch_size": 1, "seed": 0}.items():
@@ -85,7 +86,7 @@ def compare(
         "seed": protocol.seed,
         "versions": versions(model),
     }
-    runner = Runner(model, lineup.methods, streams, batch_size, execution, own_images)
+    runner = Runner(model, lineup.methods, streams, batch_size, execution, own_images, protocol.added)
     tally = runner.run(settings)
     # In a small sample, one bad file can be all that a class has.
     screen_parts(tally, streams, data.parts if is_stored(data) and protocol.sample is None else ())
@@ -105,7 +106,12 @@ def compare(
     }
     provenance |= {"baseline": baseline} if baseline else {}
     notes = _notes(data, calibration, protocol) if "npc" in lineup.methods else []
-    notes += learnt_notes({baseline or "the model": model} | others, data.clean)
+    provenance["learnt"] = learnt = count_learnt({baseline or "the model": model} | others, data.clean)
+    notes += [
+        f"{count:,} of the {len(data.clean or ()):,} images were used to adapt {name}, so its figures may not hold on "
+        "new ones."
+        for name, count in learnt.items()
+    ]
     return summarise(tally, streams, data, model, lineup, notes, provenance)
 
 

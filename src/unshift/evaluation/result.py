@@ -14,9 +14,10 @@ from unshift.evaluation.streams import GIVEN_STREAM
 from unshift.files import OutputKind, PathLike, atomic_output, check_writable, is_stdout
 from unshift.reporting import EVALUATION_REPORT, confusion_table, write_page
 from unshift.reporting.confusion import ConfusionTable
+from unshift.reporting.notebook import notebook_html
 
 JSON_FORMAT = {"format": "unshift-evaluation", "format_version": 2}
-EVALUATION_JSON = OutputKind("an evaluation's JSON", rb'\A\{\s*"format": "unshift-evaluation"')
+EVALUATION_JSON = OutputKind("an evaluation's JSON", rb'\A\{\s*"format": "unshift-evaluation(-folders)?"')
 
 _KINDS = {".html": EVALUATION_REPORT, ".json": EVALUATION_JSON}
 
@@ -120,6 +121,9 @@ class Evaluation:
 
     def __repr__(self) -> str:
         return "\n".join([self.verdict, *self.findings(), *self.notes])
+
+    def _repr_html_(self) -> str:
+        return notebook_html(repr(self), self.save)
 
 
 def check_output(path: PathLike) -> OutputKind:

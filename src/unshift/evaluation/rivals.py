@@ -1,13 +1,15 @@
 """Other models, scored beside the first: each on its own pixels, and in the first one's classes."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from unshift.data.imageset import ImageSet
+from unshift.data.label_sources import Labels, declared_classes
+from unshift.data.labels import class_key, lacking_classes
 from unshift.errors import UnshiftError
 from unshift.evaluation.rows import PLAIN
 from unshift.models.model import Model
@@ -57,13 +59,20 @@ def in_columns(logits: Tensor, columns: list[int], multilabel: bool) -> Tensor:
     return ordered if multilabel else ordered.masked_fill(is_other, torch.nan)
 
 
-def learnt_notes(models: dict[str, Model], images: ImageSet | None) -> list[str]:
-    if images is None or not any(model.learnt_from for model in models.values()):
+def further_classes(model: Model, rivals: Iterable[Model], images: ImageSet, labels: Labels | None) -> list[str]:
+    """The images' classes that the first model lacks, but for slips: a rival has them, or the page added them."""
+    if not (model.classes and images.classes) or model.task == "multilabel":
         return []
+    theirs = {class_key(name): name for each in rivals for name in each.classes or ()}
+    declared = declared_classes(labels, images.classes, model.classes)
+    lacking = lacking_classes(images.classes, model.classes)
+    return [theirs.get(class_key(name), name) for name in lacking if name in declared or class_key(name) in theirs]
+
+
+def count_learnt(models: dict[str, Model], images: ImageSet | None) -> dict[str, int]:
+    """How many of the images each model was adapted on, if any."""
+    if images is None or not any(model.learnt_from for model in models.values()):
+        return {}
     keys = [images.key(index) for index in range(len(images))]
     counts = {name: sum(key in model.learnt_from for key in keys) for name, model in models.items()}
-    return [
-        f"{count:,} of the {len(keys):,} images were used to adapt {name}, so its figures may not hold on new ones."
-        for name, count in counts.items()
-        if count
-    ]
+    return {name: count for name, count in counts.items() if count}

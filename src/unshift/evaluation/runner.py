@@ -70,13 +70,14 @@ class Runner:
         batch_size: int,
         execution: Execution,
         own_images: dict[str, ImageSet],
+        added: int = 0,
     ) -> None:
         """`own_images` are the streams' images again, for each other model that prepares them in its own way."""
         self.model, self.streams, self.batch_size, self.execution = model, streams, batch_size, execution
         self.names, self.methods = list(methods), list(methods.values())
         self.stateful = {row: found for row, method in enumerate(self.methods) if (found := method.stateful)}
         self.tents = {row: method.module for row, method in enumerate(self.methods) if type(method.module) is Tent}
-        self.own_images = own_images
+        self.own_images, self.added = own_images, added
         self.columns = {
             row: columns_for(name, method.module, model, streams.first)
             for row, (name, method) in enumerate(methods.items())
@@ -177,6 +178,8 @@ class Runner:
 
     def _logits(self, row: int, scores: Tensor) -> Tensor:
         logits, columns = self.tasks[row].logits(scores), self.columns.get(row)
+        if self.added and not (row and row in self.columns):
+            return nn.functional.pad(logits, (0, self.added), value=-torch.inf)
         return logits if columns is None else in_columns(logits, columns, self.streams.multilabel)
 
     def _inputs(self, row: int, inputs: Tensor, numbers: NDArray[np.int64]) -> Tensor:

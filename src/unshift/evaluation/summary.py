@@ -14,6 +14,7 @@ from unshift.evaluation.methods import Lineup
 from unshift.evaluation.metrics import Score, class_means, mce, paired_score
 from unshift.evaluation.result import Evaluation
 from unshift.evaluation.rows import PLAIN, Correction, MethodSummary, Row
+from unshift.evaluation.shipping import what_to_ship
 from unshift.evaluation.streams import GIVEN, GIVEN_STREAM, Streams
 from unshift.evaluation.tally import RIGHT, Tally
 from unshift.models.model import Model
@@ -40,9 +41,12 @@ def summarise(
     images = f"the {images} as given" if data.name == "the given images" else f"{images} in {data.name}"
     names = classes.distinct_names(model.classes or streams.first.assumed_classes, tally.counts.shape[-1])
     stream_names = [stream.name for stream in streams]
+    verdict = wording.verdict(subject, images, streams.multilabel, provenance.get("baseline", wording.PLAIN_MODEL))
+    if baseline := provenance.get("baseline"):
+        verdict = f"{what_to_ship({data.name: subject}, {data.name: provenance['learnt']}, baseline)} {verdict}"
 
     return Evaluation(
-        verdict=wording.verdict(subject, images, streams.multilabel, provenance.get("baseline", wording.PLAIN_MODEL)),
+        verdict=verdict,
         methods=_method_summaries(tally, data, lineup, by_part, figures.images),
         clean=given,
         corrupted=corrupted,
