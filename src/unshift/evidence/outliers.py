@@ -72,6 +72,12 @@ def likeness(evidence: Evidence) -> Tensor:
     return (shares + shares[:, neighbours].median(2).values) / 2
 
 
+def deviations_under(values: Tensor) -> Tensor:
+    """How far each lies under the median, in standard deviations that outliers do not widen."""
+    gaps = values.median() - values
+    return gaps / (1.48 * gaps.abs().median()).clamp_min(1e-6)
+
+
 def _far_from_all(evidence: Evidence, none: Tensor, real: Tensor, rules: Rules) -> Tensor:
     """Every folder has a few odd images, so they count only where enough of them are far beyond doubt."""
     signs, vectors = likeness(evidence), normalize(evidence.embeddings[0], dim=1)
@@ -90,7 +96,6 @@ def _far_from_all(evidence: Evidence, none: Tensor, real: Tensor, rules: Rules) 
             own = vectors[members & far]
             if len(own) >= max(_FEWEST, int(members.sum()) / 2) and (own @ own.T).median() >= usual / 2:
                 far &= ~members
-    spread = 1.48 * (mean - mean.median()).abs().median()
     sure = far & (mean < rules.sure_likeness) & (highest < rules.sure_likeness + rules.one_sign_above)
-    sure &= mean < mean.median() - rules.sure_deviations * spread
+    sure &= deviations_under(mean) > rules.sure_deviations
     return far & bool(sure.sum() >= max(_FEWEST, rules.least_outliers * len(far)) or (far & none).any())

@@ -62,6 +62,11 @@ class Rules:
     least_outliers: float = 0.03
     sure_likeness: float = 0.4
     sure_deviations: float = 2.5
+    # A group that fits no class. A shifted class goes down to 0.65, but seldom stands this far out from the others.
+    group_likeness: float = 0.6
+    close_group_likeness: float = 0.9
+    group_deviations: float = 3.0
+    fewest_of_a_group: int = 5  # distinct images. Fewer would not be enough to learn a class from.
     # A frame is blank under this share of the median contrast. Faint defects on steel have several times as much.
     blank_contrast: float = 0.05
     # More labels add little once a round of them changes under this share of the other images' guesses.
