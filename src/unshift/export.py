@@ -20,6 +20,7 @@ from unshift.files import OutputKind, PathLike, atomic_output, check_writable
 from unshift.models.loading import count_outputs, noise_images
 from unshift.models.model import Model, module_of
 from unshift.models.outputs import place_of_scores
+from unshift.models.sealed import require_weights
 from unshift.models.task import Task
 from unshift.models.task_detection import probe_task
 from unshift.modules import shadow
@@ -68,6 +69,7 @@ def export_onnx(
     if path is None:
         raise UnshiftError("export_onnx needs the path of the file to write.")
     check_writable(path, ONNX_FILE)
+    require_weights(model.module if isinstance(model, Model) else model, "Exporting")
     for library in ("onnx", "onnxscript", "onnxruntime"):
         import_extra(library, "onnx")
     if example is None and isinstance(model, Model):

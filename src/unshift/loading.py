@@ -43,7 +43,8 @@ def load(
 
     Args:
         source: A Hugging Face id (`NAME` or `NAME@REVISION`) or folder, `torchvision:NAME`, `module:factory`, `lenet`,
-            `resnet20`, a weights file that names its architecture, or an `nn.Module`, which is copied.
+            `resnet20`, a weights file that names its architecture, or an `nn.Module`, which is copied. An `.onnx`
+            file, `torchscript:FILE` or a TorchScript module gives a model that can only be run.
         weights: A safetensors file or a PyTorch checkpoint. Nothing in it can run code.
         classes: The names in the order of the outputs: a list, a mapping such as `class_to_idx`, a text or JSON file,
             or the folder of class folders that the model was trained on.
@@ -51,7 +52,7 @@ def load(
         mean: What is subtracted from pixels in 0..1: one number, or one for each channel.
         std: What they are then divided by.
         task: "multiclass", "binary" or "multilabel", which only logits for several labels an image need; or "none" for
-            a model that is no classifier, such as a regressor.
+            a model that is no classifier, such as a regressor, a detector or an embedding model.
         calibration: A `Calibration`, its file, "ready" for the one that ships for these weights, or "auto" for that
             one if there is one. The model then corrects each image with NP-C. Without it, the model is plain.
         resize: As in torchvision's `Resize`, before the centre's crop to `size`: the short side, or (height, width).
@@ -70,7 +71,7 @@ def load(
     wants_ready = calibration in ("ready", "auto")
     found = None if wants_ready else _opened(calibration)
     given, recorded = Given(size, resize, mean, std, pixel_max), found.preprocessing if found else None
-    built, notes = build(source, weights, given.sides or (recorded.size if recorded else None))
+    built, notes = build(source, weights, given.sides or (recorded.size if recorded else None), task != "none")
 
     if wants_ready:
         found = _ready_for(built.module)

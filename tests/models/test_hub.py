@@ -163,9 +163,6 @@ def test_the_config_gives_the_task(tmp_path):
     assert (model.task, model.classes) == ("binary", ["not crack", "crack"])
     with pytest.raises(UnshiftError, match=r"regression; this takes an image classifier"):
         load(save_vit(vit(names=["age"], problem_type="regression"), tmp_path / "c"))
-    (tmp_path / "a/config.json").write_text('{"model_type": "detr", "architectures": ["DetrForObjectDetection"]}')
-    with pytest.raises(UnshiftError, match=r"detection; this takes an image classifier"):
-        load(tmp_path / "a")
 
 
 def test_a_model_without_a_head_does_not_get_a_random_one(tmp_path):

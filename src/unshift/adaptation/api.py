@@ -31,6 +31,7 @@ from unshift.models.identity import model_identity
 from unshift.models.loading import count_outputs
 from unshift.models.model import Model
 from unshift.models.network import joined, require_one_class_an_image
+from unshift.models.sealed import require_weights
 from unshift.modules import placement
 from unshift.teacher import Teacher, TeacherSpec, load_teacher
 from unshift.teacher.names import mostly_codes
@@ -203,6 +204,7 @@ def _check_model(model: Model | NewLeNet, method: str, has_source: bool, new_hea
     if not isinstance(model, Model | NewLeNet):
         raise UnshiftError("adapt needs to know how to prepare images: pass unshift.load(module, size=, mean=, std=).")
     if isinstance(model, Model):
+        require_weights(model.module, "Adapting")
         model.task.require_classifier()
         require_one_class_an_image(model)
         if method == "pooled-bn" and not batch_norms(model):

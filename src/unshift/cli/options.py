@@ -7,7 +7,7 @@ from typer import Option
 
 MODEL_HELP = (
     "A Hugging Face id or folder, torchvision:NAME, module:factory, lenet, resnet20, "
-    "or a weights file that names its model."
+    "a weights file that names its model, an .onnx file, or torchscript:FILE."
 )
 Model = Annotated[str, Option("--model", metavar="MODEL", help=MODEL_HELP)]
 Weights = Annotated[

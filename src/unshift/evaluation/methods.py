@@ -13,6 +13,7 @@ from unshift.data.imageset import ImageSet
 from unshift.errors import UnshiftError, unknown_name
 from unshift.evaluation.rows import PLAIN
 from unshift.models.model import Model
+from unshift.models.sealed import NeedsWeightsError
 from unshift.modules import shadow
 from unshift.npc import NPC, Calibration, PaperNPC
 from unshift.npc.safeguard import Choice, Safeguard
@@ -113,7 +114,7 @@ def build_lineup(
             raise unknown_name("method", name, builders)
         try:
             lineup.methods[name] = lineup.methods.get(name) or builders[name]()
-        except NotApplicableError as reason:
+        except (NotApplicableError, NeedsWeightsError) as reason:
             lineup.not_applicable[name] = str(reason)
     return lineup
 

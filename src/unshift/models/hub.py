@@ -21,17 +21,18 @@ from unshift.models.classes import names_in
 from unshift.models.hub_files import HubFiles
 from unshift.models.matching import load_into
 from unshift.models.quiet import quiet_transformers
-from unshift.models.task import not_a_classifier
+from unshift.models.task import NotAClassifierError
 from unshift.models.weights import read_weights
 
 # Entries that would fetch code or other weights, or tell where the model once lay.
 _LEFT_OUT = re.compile(
     r"_?name_or_path|auto_map|.*_implementation.*|transformers_weights|checkpoint_path|pretrained|pretrained_cfg_overlay"
 )
-_OTHER_TASK = re.compile(r"For\w*(Detection|Segmentation|Estimation)")
+_OTHER_TASK = re.compile(r"\w+For\w*(Detection|Segmentation|Estimation)")
+_LARGEST_ASSUMED_SIDE = 512
 
 
-def from_hub(name: str, *, pretrained: bool) -> Built:
+def from_hub(name: str, *, pretrained: bool, classifier: bool = True) -> Built:
     """A model of the Hugging Face hub, or in a folder with its layout."""
     is_timms = name.startswith("timm/") and not Path(name).is_dir()
     if is_timms and not pretrained and (name in timm_ids() or name[5:] in timm.list_models()):
@@ -47,15 +48,15 @@ def from_hub(name: str, *, pretrained: bool) -> Built:
         config = _portable(json.loads(files.config.read_bytes()))
         weights = files.weights() if pretrained else None
         if "architecture" in config:
-            return _timm(shown, config, weights)
-        built = _transformers(shown, config, weights)
-        return replace(built, preprocessing=_processor(files, built.module))
+            return _timm(shown, config, weights, classifier)
+        built = _transformers(shown, config, weights, classifier)
+        return _with_processor(built, files)
 
 
-def from_config(name: str, config: dict[str, Any]) -> Built:
+def from_config(name: str, config: dict[str, Any], *, classifier: bool = True) -> Built:
     """The architecture that a config.json describes, with random weights."""
     with _explained(name):
-        return (_timm if "architecture" in config else _transformers)(name, _portable(config), None)
+        return (_timm if "architecture" in config else _transformers)(name, _portable(config), None, classifier)
 
 
 def timm_ids() -> list[str]:
@@ -105,11 +106,11 @@ def _as_folder(config: dict[str, Any]) -> Iterator[str]:
         yield folder
 
 
-def _timm(name: str, config: dict[str, Any], weights: Path | None) -> Built:
+def _timm(name: str, config: dict[str, Any], weights: Path | None, classifier: bool) -> Built:
     with _as_folder(config) as folder:
         module = timm.create_model(f"local-dir:{folder}", pretrained=False)
     if weights is not None:
-        if not module.num_classes:
+        if classifier and not module.num_classes:
             raise _headless(name)
         load_into(module, read_weights(weights), name)
     return Built(name, module, processors.from_timm(module), [_timm_classes(module)], config=config)
@@ -124,34 +125,47 @@ def _timm_classes(module: Any) -> list[str]:
     return [str(name) for name in names or ()]
 
 
-def _transformers(name: str, config: dict[str, Any], weights: Path | None) -> Built:
+def _transformers(name: str, config: dict[str, Any], weights: Path | None, classifier: bool) -> Built:
     import transformers  # slow to import
 
-    if other := _OTHER_TASK.search(str(config.get("architectures"))):
-        raise not_a_classifier(f"{name} is for {other[1].lower()}")
+    architecture, task = str(next(iter(config.get("architectures") or ()), "")), None
     auto = transformers.AutoModelForImageClassification
+    if other := _OTHER_TASK.fullmatch(architecture):
+        auto, task = getattr(transformers, architecture), "none"
+    elif not classifier and architecture.endswith("Model"):
+        auto, task = transformers.AutoModel, "none"
     with quiet_transformers(), _as_folder(config) as folder:
         settings = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
         if weights is None:
-            module = auto.from_config(settings, trust_remote_code=False)
+            module = auto(settings) if other else auto.from_config(settings, trust_remote_code=False)
         else:
             module, report = auto.from_pretrained(
                 weights.parent, config=settings, weights_only=True, trust_remote_code=False, output_loading_info=True
             )
+            if report["missing_keys"] and task:
+                raise UnshiftError(f"The file of {name} lacks weights, such as {min(report['missing_keys'])}.")
             if report["missing_keys"]:
                 raise _headless(name)
-    return Built(name, module.float(), classes=[names_in(module.config.id2label) or []], config=config)
+    return Built(name, module.float(), classes=[names_in(module.config.id2label) or []], task=task, config=config)
 
 
-def _processor(files: HubFiles, module: Any) -> Preprocessing | None:
+def _with_processor(built: Built, files: HubFiles) -> Built:
     import transformers
 
     if (settings := files.find("preprocessor_config.json")) is None:
-        return None
+        return built
     with quiet_transformers():
         processor = transformers.AutoImageProcessor.from_pretrained(settings.parent, trust_remote_code=False)
-        return processors.from_transformers(processor, getattr(module.config, "num_channels", 3))
+        matched = processors.from_transformers(processor, getattr(built.module.config, "num_channels", 3))
+    if matched or built.task != "none" or not getattr(processor, "image_mean", None):
+        return replace(built, preprocessing=matched)
+    # A detector's processor keeps each image's shape, where a batch needs one.
+    side = min(_LARGEST_ASSUMED_SIDE, processor.size.get("shortest_edge") or _LARGEST_ASSUMED_SIDE)
+    square = Preprocessing(size=(side, side), mean=processor.image_mean, std=processor.image_std)
+    return replace(built, preprocessing=square, assumed=True)
 
 
 def _headless(name: str) -> UnshiftError:
-    return UnshiftError(f"{name} comes without a trained classification head; choose a model that has one.")
+    return NotAClassifierError(
+        f"{name} comes without a trained classification head; choose a model that has one, or check with --task none."
+    )

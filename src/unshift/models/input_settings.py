@@ -13,6 +13,7 @@ from unshift.data.preprocessing import Preprocessing
 from unshift.errors import UnshiftError
 from unshift.models.architectures import Built
 from unshift.models.checkpoints import Notes
+from unshift.models.sealed import Sealed
 
 _STRETCH = {"short_side": None, "stretch_to": None, "crop_down": False, "interpolation": "bilinear"}
 
@@ -99,6 +100,8 @@ def _listed(value: Any, repeats: int = 1) -> Any:
 
 
 def _channels(module: nn.Module, mean: Sequence[float]) -> int:
+    if isinstance(module, Sealed) and module.channels:
+        return module.channels
     first = next((layer for layer in module.modules() if isinstance(layer, nn.Conv2d)), None)
     return len(mean) if len(mean) == 3 or first is None else first.in_channels
 

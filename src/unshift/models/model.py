@@ -11,6 +11,7 @@ from unshift.data.preprocessing import Preprocessing
 from unshift.data.sources import ImageSources, open_images
 from unshift.files import PathLike
 from unshift.models.parametrisations import computed_weights
+from unshift.models.sealed import require_weights
 from unshift.models.task import Task
 from unshift.models.task_detection import probe_task
 from unshift.models.weights import WeightsRecord, write_weights
@@ -86,6 +87,7 @@ class Model(nn.Module):
         `load(module, weights=path)`.
         """
         plain = self.plain
+        require_weights(plain.module, "Saving")
         record = WeightsRecord(
             architecture=plain.name,
             preprocessing=plain.preprocessing,
@@ -103,7 +105,9 @@ class Model(nn.Module):
 
 def module_of(model: nn.Module) -> nn.Module:
     """The user's own module. Methods work on it, so that the names of sites and weights gain no prefix."""
-    return model.plain.module if isinstance(model, Model) else model
+    module = model.plain.module if isinstance(model, Model) else model
+    require_weights(module)
+    return module
 
 
 def task_of(model: nn.Module, images: Tensor) -> Task:

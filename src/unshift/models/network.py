@@ -9,7 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from unshift.errors import UnshiftError, first_line
+from unshift.models.features import features_and_logits, require_features, stop_after_backbone
 from unshift.models.model import Model
+from unshift.models.sealed import Sealed, require_weights
 from unshift.models.task import Task
 from unshift.modules import placement, shadow
 
@@ -30,6 +32,29 @@ class Network(nn.Module):
 
     def logits(self, images: Tensor) -> Tensor:
         return self.task.logits(self(images))
+
+    def read(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """Features and logits."""
+        features = self.encoder(images)
+        return features, self.task.logits(self.classifier(features))
+
+
+class Unsplit(Network):
+    """A whole model, whose features are watched as it runs."""
+
+    def __init__(self, module: nn.Module, task: Task) -> None:
+        super().__init__(module, nn.Identity(), task)
+        if task == "none":
+            stop_after_backbone(module)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.read(images)[1]
+
+    def logits(self, images: Tensor) -> Tensor:
+        return self(images)
+
+    def read(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        return features_and_logits(self.encoder, self.task, images)
 
 
 class Headless(nn.Module):
@@ -68,10 +93,15 @@ def require_one_class_an_image(model: Model) -> None:
 def split_at_head(model: Model, example: Tensor) -> Network:
     """The model up to the layer that gives its logits, and that layer. They share the model's weights.
 
-    A model without one, such as SqueezeNet, is all encoder, and its classifier is the identity.
+    A model without one, such as SqueezeNet, is all encoder, and its classifier is the identity. One that can only be
+    run, or that is no classifier, stays `Unsplit`.
     """
     body = shadow(model.module)
     example = example.to(*placement(body))
+    if model.task == "none" or isinstance(body, Sealed):
+        whole = Unsplit(body, model.task)
+        require_features(whole.read(example)[0], model.name)
+        return whole
     expected = model.task.logits(body(example.clone())).log_softmax(1)
     layers = list(body.named_modules(remove_duplicate=False))
     for _, layer in reversed(layers[1:]):
@@ -116,6 +146,7 @@ def joined(network: Network, like: Model) -> Model:
 
 def own_copy(network: Network) -> Network:
     """A frozen float32 copy in eval mode that shares nothing with the caller's modules."""
+    require_weights(network.encoder)
     copied = cast(Network, copy.deepcopy(shadow(network)))
     if next(copied.encoder.parameters(), None) is None:
         raise UnshiftError("The encoder has no weights to adapt.")
@@ -145,9 +176,8 @@ def encode(network: Network, images: Tensor) -> tuple[Tensor, Tensor]:
     network.eval()
     device, dtype = placement(network)
     size = max(8, _VALUES_PER_PASS // images[0].numel()) * (1 if device.type == "cpu" else 8)
-    features = [network.encoder(batch.to(device, dtype)) for batch in images.split(size)]
-    logits = torch.cat([network.task.logits(network.classifier(part)) for part in features])
-    return torch.cat(features).reshape(len(images), -1).float(), logits
+    features, logits = zip(*(network.read(batch.to(device, dtype)) for batch in images.split(size)), strict=True)
+    return torch.cat(features).reshape(len(images), -1).float(), torch.cat(logits)
 
 
 def classify(network: Network, images: Tensor) -> Tensor:

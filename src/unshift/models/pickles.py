@@ -121,7 +121,8 @@ def unreadable(path: Path, error: Exception) -> UnshiftError:
     """Why `torch.load` refused a file, without its advice to turn the protection off."""
     if "TorchScript" in str(error):
         return UnshiftError(
-            f"{path} is a TorchScript program, whose layers cannot be reached; if you trust it, convert it with "
+            f"{path} is a TorchScript program, which could run code, so it was not opened; if you trust it, give "
+            f"--model torchscript:{path}, or convert it with "
             f"torch.save(torch.jit.load({str(path)!r}, 'cpu').state_dict(), 'weights.pt')."
         )
     # A stand-in cannot serve as a tensor's type, for one.

@@ -20,31 +20,40 @@ from unshift.models.checkpoints import Notes, notes_in
 from unshift.models.classes import names_in
 from unshift.models.matching import load_into
 from unshift.models.model import Model
+from unshift.models.onnx_file import from_onnx, is_onnx
 from unshift.models.pickles import PICKLE_SUFFIXES
+from unshift.models.torchscript import PREFIX, from_script_module, from_torchscript
 from unshift.models.weights import HUB_WEIGHTS, Weights, read_weights
 from unshift.modules import shadow
 
 
 def build(
-    source: PathLike | nn.Module, weights: PathLike | None, size: Sequence[int] | None = None
+    source: PathLike | nn.Module, weights: PathLike | None, size: Sequence[int] | None = None, classifier: bool = True
 ) -> tuple[Built, Notes]:
     """A module of our own in eval mode, with what is known about it, and what its weights' file notes.
 
-    `size` is the height and width of its input, if the user has said.
+    `size` is the height and width of its input, if the user has said. Unless `classifier`, it needs no head.
     """
     if not isinstance(source, str | os.PathLike | nn.Module):
         raise UnshiftError(f"The model must be a name, a path or a torch.nn.Module, not {type(source).__name__}.")
+    if sealed := _sealed(source, weights):
+        sealed.module.eval()
+        return sealed, Notes()
     with torch.random.fork_rng(devices=[]):
         if not isinstance(source, nn.Module) and _is_weights_file(name := os.fspath(source), weights):
             if weights is not None:
                 raise UnshiftError(f"The model {name} is a weights file already; leave out --weights.")
             stored: Weights | None = (own := read_weights(name))
             if own.record is None and _config_beside(own):
-                return build(own.path.parent, None)
+                return build(own.path.parent, None, classifier=classifier)
             built = _described_by(own)
         else:
             stored = None if weights is None else read_weights(weights)
-            built = _from_module(source) if isinstance(source, nn.Module) else _from_name(os.fspath(source), stored)
+            built = (
+                _from_module(source)
+                if isinstance(source, nn.Module)
+                else _from_name(os.fspath(source), stored, classifier)
+            )
         notes = Notes()
         if stored is not None:
             is_ours = built.config is not None and not isinstance(source, nn.Module)
@@ -56,6 +65,17 @@ def build(
             built, notes = _with_weights(replace(built, weights_file=stored.path.name), stored, is_ours)
     built.module.eval()
     return built, notes
+
+
+def _sealed(source: PathLike | nn.Module, weights: PathLike | None) -> Built | None:
+    name = "" if isinstance(source, nn.Module) else os.fspath(source)
+    if not (isinstance(source, torch.jit.ScriptModule) or name.startswith(PREFIX) or is_onnx(name)):
+        return None
+    if weights is not None:
+        raise UnshiftError("An ONNX or TorchScript model holds its own weights; leave out --weights.")
+    if name.startswith(PREFIX):
+        return from_torchscript(Path(name.removeprefix(PREFIX)))
+    return from_onnx(Path(name)) if name else from_script_module(source)
 
 
 def _is_weights_file(name: str, weights: PathLike | None) -> bool:
@@ -88,12 +108,12 @@ def _described_by(stored: Weights) -> Built:
     from unshift.models import hub, timm_training  # timm is slow to import
 
     if record and record.config:
-        return hub.from_config(record.architecture, record.config)
+        return hub.from_config(record.architecture, record.config, classifier=record.task != "none")
     config = hub.timm_config(timm_training.model_name(stored.notes.timm or {}))
     return hub.from_config(f"timm/{config['architecture']}", config)
 
 
-def _from_name(name: str, stored: Weights | None) -> Built:
+def _from_name(name: str, stored: Weights | None, classifier: bool = True) -> Built:
     is_folder = os.path.isdir(name) and (name not in BUILT_IN or stored is None)
     name = name.removeprefix("hf-hub:").removeprefix("hf_hub:")
     if not is_folder:
@@ -109,7 +129,7 @@ def _from_name(name: str, stored: Weights | None) -> Built:
     from unshift.models import hub  # timm is slow to import
 
     if is_folder or "/" in name or "\\" in name:
-        return hub.from_hub(name, pretrained=stored is None)
+        return hub.from_hub(name, pretrained=stored is None, classifier=classifier)
     variants = [known for known in hub.timm_ids() if known.startswith(f"timm/{name}.") or known == f"timm/{name}"]
     if variants:
         raise UnshiftError(f"Unknown model {name!r}; give its full name, such as {variants[0]!r}.")

@@ -18,6 +18,10 @@ Place = tuple[Any, ...]  # the keys and indices that lead into a model's output
 _LEAST_PROBABILITY = 1e-30
 
 
+class NotAClassifierError(UnshiftError):
+    """With the task "none", such a model still serves the verbs that need no classes."""
+
+
 class Task(str):
     """The kind of task, which is also its value as a string. `activated` if the model ends in its softmax or sigmoid.
 
@@ -107,7 +111,9 @@ def scores_of(output: Any) -> Tensor:
 
 
 def not_a_classifier(cause: str) -> UnshiftError:
-    return UnshiftError(f"The model {cause}; this takes an image classifier, with one row of scores for each image.")
+    return NotAClassifierError(
+        f"The model {cause}; this takes an image classifier, with one row of scores for each image."
+    )
 
 
 def _no_and_yes(logits: Tensor) -> Tensor:

@@ -10,7 +10,8 @@ from torch.utils.weak import WeakTensorKeyDictionary
 
 from unshift.errors import UnshiftError
 from unshift.models.outputs import is_rows, place_of_scores, tensors_of
-from unshift.models.task import Task, not_a_classifier
+from unshift.models.sealed import Sealed
+from unshift.models.task import NotAClassifierError, Task, not_a_classifier
 from unshift.modules import placement
 
 _ACTIVATIONS = {"sigmoid": "sigmoid", "sigmoid_": "sigmoid", "special_expit": "sigmoid", "softmax": "softmax"}
@@ -28,9 +29,9 @@ def probe_task(
     """
     kind = kind or _STATED.get(str(getattr(getattr(module, "config", None), "problem_type", None)))
     if kind in ("regression", "detection", "segmentation"):
-        raise UnshiftError(
+        raise NotAClassifierError(
             f"The model is for {kind}; this takes an image classifier, but with --task none (task= in unshift.load) "
-            "any model can be calibrated and exported."
+            "any model can be checked, calibrated and exported."
         )
     Task(kind or "multiclass").require_classifier()
 
@@ -46,6 +47,8 @@ def probe_task(
 
     in_range, outputs = bool(((rows >= 0) & (rows <= 1)).all()), rows.shape[1]
     activation = last.of(scores) if in_range else None
+    if in_range and isinstance(module, Sealed) and module.tapped(pair.clone())[1].sigmoid:
+        activation = "sigmoid"
     rounding = 4 * torch.finfo(scores.dtype).eps + 1e-4
     if in_range and outputs > 1 and activation is None and ((rows.sum(1) - 1).abs() < rounding).all():
         activation = "softmax"  # written out by hand
