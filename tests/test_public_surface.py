@@ -33,7 +33,7 @@ SIGNATURES = {
     "batch_size=None, seed=0, resume=None, progress=False)",
     "adapt": "(model, target, *, source=None, target_labels=None, teacher='auto', method='auto', seed=0, "
     "trust_names=False, add_classes=False)",
-    "check": "(model, images, *, reference=None, labels=None, teacher='auto', trust_names=False)",
+    "check": "(model, images, *, reference=None, labels=None, teacher='auto', trust_names=False, history=None)",
     "load": "(source, *, weights=None, classes=None, size=None, mean=None, std=None, task=None, calibration=None)",
     "Model.preprocess": "(self, images)",
     "predict": "(model, images, *, top_k=1, probabilities=False, unsure_below=None, strength=None, force=False)",
@@ -42,7 +42,7 @@ SIGNATURES = {
 }
 FLAGS = {
     "demo": "--output -o --folder --device --json",
-    "check": "--model --reference --output -o --to-label --json --trust-names",
+    "check": "--model --reference --output -o --to-label --json --trust-names --history",
     "calibrate": "--model --output -o --tune --shifts --steps --start --quantiles --weights --mean --std --size "
     "--limit --download --seed --device --batch-size --workers --json",
     "predict": "--model --output -o --calibration --strength --weights --mean --std --size --device --batch-size "

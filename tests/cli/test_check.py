@@ -78,6 +78,47 @@ def test_from_the_first_check_through_a_partly_filled_table_to_adapt():
     assert "your 20 labels" in paste(*found["next_step"]["commands"], "--target-epochs", 1).stdout
 
 
+@pytest.mark.parametrize("folder", ["../clients/acme/scans", "./../clients/acme/scans/"])
+def test_a_path_that_leads_out_of_the_current_folder_is_cut(folder, monkeypatch):
+    save(Path("clients/acme/scans"), noisy(scenes()[:40]))
+    monkeypatch.chdir("train")
+    for name in ("../check.html", "../check.json"):
+        succeed("check", folder, *MODEL, "--reference", "../clients/../train", "-o", name)
+        assert "check scans " in Path(name).read_text()
+        assert "clients" not in Path(name).read_text()
+
+
+def test_a_dead_camera_and_too_little_evidence_both_fail_the_job():
+    save(Path("dead"), 0 * scenes()[:30])
+    save(Path("clips"), [each + step for each in scenes()[:3].astype(float) for step in range(10)])
+    codes = [
+        run("check", each, *MODEL, "--reference", "train", "--fail-on-drift").exit_code for each in ("dead", "clips")
+    ]
+    assert codes == [3, 4]
+
+
+def test_of_several_folders_the_drifted_one_is_named_and_can_be_checked_alone():
+    save(Path("clients/acme/north"), scenes()[40:80])
+    save(Path("clients/acme/south"), scenes()[80:])
+    save(Path("clients/bolt/east"), 255 - scenes()[:40])
+    folders = ["clients/acme/north", "clients/acme/south", "clients/bolt/east"]
+    found = checked(*folders, "--reference", "train", "--history", "history.jsonl", "--date", "2025-03-01")
+    assert {name: each["since"] for name, each in found["groups"].items()} == {
+        "north": None,
+        "south": None,
+        "east": "2025-03-01",
+    }
+    assert "inverted" in paste(*found["next_step"]["commands"]).stdout
+
+
+def test_a_check_needs_no_model():
+    succeed("check", "--reference", "train", "--teacher", "none", "--save-reference", "pixels.safetensors")
+    job = ("--reference", "pixels.safetensors", "--teacher", "none")
+    assert "darker" in succeed("check", save(Path("night"), scenes()[:30] / 2), *job).stdout
+    assert "needs a reference" in refusal("check", "train", "--teacher", "none")
+    assert run("check", "train", *job, "--size", 24).exit_code == 2
+
+
 def test_only_the_terminal_gets_absolute_paths(tmp_path, monkeypatch):
     monkeypatch.chdir("train")
     result = succeed("check", tmp_path / "it's new", *MODEL, "--reference", tmp_path / "train", "-o", "../check.html")
@@ -96,6 +137,7 @@ def test_an_output_of_another_kind_is_refused_before_the_work():
     [
         [],
         ["train", "--fail-on-drift"],
+        ["train", "--date", "2025-03-01"],
         ["train", "--save-reference", "a"],
         ["train", "--to-label-file", "a"],
         ["train", "--reference", "train", "--save-reference", "a", "-o", "a"],

@@ -1,5 +1,7 @@
 """The page, as a browser shows it."""
 
+from datetime import date
+
 from tests.drift.scenes import model, noisy, save, scenes
 from tests.evaluation.test_report import HOSTILE, browser, drawn_figures, show  # noqa: F401
 from unshift.drift import check
@@ -23,6 +25,25 @@ def test_opens_with_the_verdict_and_pairs_the_changed_images_also_on_a_phone(sho
     assert page.locator("#mix tbody tr").count() == 4
     assert "'this week'" in page.locator("pre").last.inner_text()
     assert str(tmp_path.parent) not in page.content()
+    page.set_viewport_size({"width": 375, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 375
+
+
+def test_shows_each_cameras_trend_and_the_images_of_the_one_that_drifted(show, saved, tmp_path):
+    for day in range(1, 5):
+        folder, pixels = tmp_path / f"day {day}", scenes(seed=day)[:60]
+        save(folder / "north", pixels[:30])
+        save(folder / "<b>", noisy(pixels[30:]) if day > 2 else pixels[30:])
+        options = {"history": tmp_path / "history.jsonl", "date": date(2025, 3, day)}
+        result = check(model(), folder, reference=saved, teacher=None, **options)
+    page = show(result)
+    rows = page.locator("#groups tbody tr")
+    assert rows.locator(".name").all_text_contents() == ["All images", "<b>", "north"]
+    assert "Drift since 2025-03-03" in rows.nth(1).inner_text()
+    assert [rows.nth(row).locator("circle").count() for row in (1, 2)] == [2, 0]
+    assert len(rows.nth(2).locator("polyline").get_attribute("points").split()) == 4
+    assert all(file.startswith("<b>/") for file in page.locator("#changed small").all_text_contents()[::2])
+    assert page.locator("b").count() == 0
     page.set_viewport_size({"width": 375, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth") <= 375
 

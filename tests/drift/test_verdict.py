@@ -6,7 +6,7 @@ from torch import nn
 
 from tests.drift.scenes import LABELS, PREPROCESSING, model, noisy, pictures, save, scenes
 from unshift.drift import check
-from unshift.drift.two_sample import mixture_distance
+from unshift.drift.two_sample import Mixtures
 from unshift.errors import UnshiftError
 from unshift.evidence import scan
 from unshift.loading import load
@@ -32,10 +32,11 @@ def test_another_mix_of_classes_is_told_from_drift(saved):
 
 
 @pytest.mark.parametrize("count", [1, 3, 8])
-def test_frames_of_a_few_scenes_raise_no_alarm(saved, count):
+def test_frames_of_a_few_scenes_are_neither_drift_nor_fine(saved, count):
     result = checked(np.concatenate([scenes(LABELS[:count]) + float(step % 5) for step in range(40)]), saved)
-    assert result.drifted is False
-    assert f"near-duplicates of {count} scene" in str(result)
+    assert result.drifted is None
+    assert str(result).startswith(f"Drift is not known: the images are near-duplicates of {count} scene")
+    assert result.to_dict()["next_step"]["kind"] == "more-images"
 
 
 def test_a_reference_of_a_few_products_under_a_fixed_camera_works():
@@ -46,9 +47,39 @@ def test_a_reference_of_a_few_products_under_a_fixed_camera_works():
     assert "noisier" in checked(shots(1, 15), pictures(shots(0))).to_dict()["changes"]
 
 
-def test_a_camera_that_went_black_is_found_though_its_frames_are_all_alike(saved):
-    assert checked(np.concatenate([0 * scenes()[:60], scenes()[:20]]), saved).drifted
-    assert "darker" in checked(0 * scenes(), saved).to_dict()["changes"]
+@pytest.mark.parametrize(
+    ("frames", "words"),
+    [
+        (0 * scenes()[:60], "blank (all black)"),
+        (noisy(0 * scenes()[:60] + 252, 1), "blank (all white)"),
+        (scenes()[:1].repeat(60, 0), "frozen"),
+        (scenes(seed=0)[:1].repeat(60, 0), "frozen"),  # one of the reference's own
+    ],
+)
+@pytest.mark.parametrize("live", [0, 40])
+def test_a_dead_camera_is_drift_against_a_small_reference(frames, words, live):
+    found = checked(np.concatenate([frames, scenes()[60 : 60 + live]]), pictures(scenes(seed=0)[:80])).to_dict()
+    assert (found["drifted"], found["next_step"]["kind"]) == (True, "fix-input")
+    assert words in found["verdict"]
+    assert ("about 60% of" in found["verdict"]) == bool(live)
+
+
+def test_a_frozen_frame_is_found_through_its_compression(saved):
+    assert "frozen" in str(checked(noisy(scenes()[:1].repeat(40, 0), 0.6), saved))
+
+
+def test_blank_frames_and_a_still_scene_that_the_reference_has_too_are_no_dead_camera():
+    def day(seed):
+        rng = np.random.default_rng(seed)
+        belt = scenes(seed=9)[:1] + rng.normal(0, 0.6, (60, 24, 24, 3))
+        return np.concatenate([scenes(seed=seed)[:80], belt, rng.integers(3, size=(20, 24, 24, 3))])
+
+    assert checked(day(1), pictures(day(0))).findings.comparison.dead is None
+
+
+def test_one_scene_that_is_nothing_like_the_reference_is_drift():
+    wall = noisy(scenes()[:1])[..., ::-1] + np.arange(40)[:, None, None, None] % 8
+    assert checked(wall, pictures(scenes(seed=0)[:80])).drifted
 
 
 @pytest.mark.parametrize(
@@ -86,7 +117,7 @@ def test_a_change_in_some_of_the_images_is_found(saved):
 
 def test_a_difference_that_is_significant_and_small_is_no_drift():
     reference, images = torch.randn(1000, 8), torch.randn(1000, 8) + 0.1
-    effect, _ = mixture_distance(reference, torch.zeros(1000, dtype=torch.int64), images)
+    effect, _ = Mixtures(reference, torch.zeros(1000, dtype=torch.int64)).distance(images)
     assert effect.p_value < 0.01
     assert effect.size < 0.15
 

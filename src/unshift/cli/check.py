@@ -1,6 +1,7 @@
 """`unshift check`"""
 
 from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,9 +11,12 @@ from unshift.cli import inputs, options
 from unshift.cli.console import Skipped, counted, note, print_json, say
 from unshift.files import check_writable, is_stdout
 
-DRIFT_EXIT_CODE = 3
+DRIFT_EXIT_CODE, UNKNOWN_EXIT_CODE = 3, 4
 
-_IMAGES = "The new images: a folder, or a text file that lists them. Only --save-reference goes without."
+_IMAGES = "The new images: one or more folders, or a text file that lists them. Only --save-reference goes without."
+_MODEL = f"{options.MODEL_HELP} Default: none, and the teacher's small encoder stands in."
+_HISTORY = "Add this run to a file, and judge it with the earlier ones: slow drift shows, and false alarms are rare."
+_FAIL = f"Exit with code {DRIFT_EXIT_CODE} if the images have drifted, and {UNKNOWN_EXIT_CODE} if that is not known."
 _REFERENCE = "Images like those that the model was trained on, or a file from --save-reference."
 _SAVE = "Write what later checks need of --reference, so that its images need not be kept."
 _TEACHER = "A Hugging Face id or folder; none gives the verdict alone. Default: SigLIP and DINOv2 (0.9 GB, once)."
@@ -22,8 +26,8 @@ _TABLE = "Where to write that CSV. Default: to-label.csv, with a number if that 
 
 def check(
     context: Context,
-    model: options.Model,
-    images: Annotated[str | None, Argument(metavar="IMAGES", help=_IMAGES)] = None,
+    images: Annotated[list[str] | None, Argument(metavar="IMAGES...", help=_IMAGES)] = None,
+    model: Annotated[str | None, Option("--model", metavar="MODEL", help=_MODEL)] = None,
     reference: Annotated[str | None, Option("--reference", metavar="IMAGES|FILE", help=_REFERENCE)] = None,
     output: Annotated[
         Path | None, Option("--output", "-o", metavar="PATH", help="Write the report, as .html or .json; - is stdout.")
@@ -36,9 +40,14 @@ def check(
     to_label: Annotated[int | None, Option("--to-label", metavar="N", min=1, max=1000, help=_TO_LABEL)] = None,
     table: Annotated[Path | None, Option("--to-label-file", metavar="CSV", help=_TABLE)] = None,
     save_reference: Annotated[Path | None, Option("--save-reference", metavar="FILE", help=_SAVE)] = None,
-    fail_on_drift: Annotated[
-        bool, Option("--fail-on-drift", help=f"Exit with code {DRIFT_EXIT_CODE} if the images have drifted.")
-    ] = False,
+    history: Annotated[Path | None, Option("--history", metavar="FILE", help=_HISTORY)] = None,
+    date: Annotated[
+        datetime | None,
+        Option(
+            "--date", metavar="YYYY-MM-DD", formats=["%Y-%m-%d"], help="Of this run in the history. Default: today."
+        ),
+    ] = None,
+    fail_on_drift: Annotated[bool, Option("--fail-on-drift", help=_FAIL)] = False,
     teacher: Annotated[list[str] | None, Option("--teacher", metavar="MODEL", help=_TEACHER)] = None,
     describe: Annotated[
         list[str] | None,
@@ -64,25 +73,34 @@ def check(
     Example:
       unshift check this_week/ --model mine.safetensors --reference train/ -o check.html
       unshift check --model mine.safetensors --reference train/ --save-reference reference.safetensors
-      unshift check today/ --model mine.safetensors --reference reference.safetensors --teacher none --fail-on-drift
+      unshift check today/ --model mine.safetensors --reference reference.safetensors --history history.jsonl
     """
-    if images is None and (not save_reference or output or labels or to_label or fail_on_drift):
+    if not images and (not save_reference or history or output or labels or to_label or fail_on_drift):
         raise BadParameter("give the folder to check.", param_hint="IMAGES")
     if reference is None and (save_reference or fail_on_drift):
         raise BadParameter(
             "it needs --reference.", param_hint="--save-reference" if save_reference else "--fail-on-drift"
         )
+    if date and not history:
+        raise BadParameter("it needs --history.", param_hint="--date")
+    given = [name for name, value in inputs.model_flags(context).items() if value is not None and name != "pixel_max"]
+    if model is None and given:
+        raise BadParameter("it needs --model.", param_hint=f"--{given[0]}")
     if table and not to_label:
         raise BadParameter("it needs --to-label.", param_hint="--to-label-file")
     if not all("=" in each for each in describe or ()):
         raise BadParameter("write it as CLASS=TEXT.", param_hint="--describe")
-    written = [path.resolve() for path in (output, table, save_reference) if path]
+    written = [path.resolve() for path in (output, table, save_reference, history) if path]
     if is_stdout(table) or is_stdout(save_reference) or len(set(written)) < len(written):
-        raise BadParameter("each needs a file of its own.", param_hint="-o, --to-label-file and --save-reference")
+        raise BadParameter(
+            "each needs a file of its own.", param_hint="-o, --history, --to-label-file and --save-reference"
+        )
     labelled = inputs.label_table(labels, file_column, label_column)
 
     from unshift import drift
+    from unshift.devices import resolve_device
     from unshift.drift.advice import ShellCall, free_name
+    from unshift.drift.no_model import stand_in
     from unshift.drift.reference import FORMAT, is_saved
     from unshift.drift.result import require_one_label, result_kind
     from unshift.drift.to_label import EMPTY_TABLE
@@ -91,12 +109,16 @@ def check(
     for path, kind in ((output, output and result_kind(output)), (table, EMPTY_TABLE), (save_reference, FORMAT.output)):
         if path and kind:
             check_writable(path, kind)
-    loaded, skipped = inputs.open_model(context, device=device), Skipped()
+    teachers, skipped = (
+        None if teacher == ["none"] else "auto" if teacher in (None, [], ["auto"]) else teacher,
+        Skipped(),
+    )
+    loaded = inputs.open_any_model(context, device) if model else stand_in(teachers, resolve_device(device), pixel_max)
     if to_label:
         require_one_label(loaded.task)
     reading: dict[str, Any] = {"batch_size": batch_size, "on_skip": skipped, "progress": True}
 
-    if images is None:
+    if not images:
         assert reference is not None
         assert save_reference is not None
         drift.save_reference(loaded, reference, save_reference, **reading)
@@ -108,12 +130,14 @@ def check(
 
     result = drift.check(
         loaded,
-        images,
+        images[0] if len(images) == 1 else images,
         reference=reference,
         labels=labelled,
-        teacher=None if teacher == ["none"] else "auto" if teacher in (None, [], ["auto"]) else teacher,
+        teacher=teachers,
         descriptions=dict(each.split("=", 1) for each in describe or ()),
         trust_names=trust_names,
+        history=history,
+        date=date,
         **reading,
     )
     call = ShellCall(
@@ -144,8 +168,8 @@ def check(
         print_json(result.to_dict(portable=False) | files | {"skipped": list(skipped.reasons)})
     else:
         say(str(result))
-    if fail_on_drift and result.drifted:
-        raise Exit(DRIFT_EXIT_CODE)
+    if fail_on_drift and result.drifted is not False:
+        raise Exit(DRIFT_EXIT_CODE if result.drifted else UNKNOWN_EXIT_CODE)
 
 
 def _flags(**values: Any) -> list[str]:

@@ -73,6 +73,18 @@ def open_model(context: Context, *, calibration: Path | str | None = None, devic
     return _load(model_flags(context), calibration, device)
 
 
+def open_any_model(context: Context, device: str) -> "Model":
+    """For a verb that needs no classifier. A model that turns out to be none is opened as with --task none."""
+    from unshift.models.task import NotAClassifierError
+
+    try:
+        return open_model(context, device=device)
+    except NotAClassifierError:
+        if context.params["task"] or context.params["classes"]:
+            raise
+        return _load(model_flags(context) | {"task": "none"}, None, device)
+
+
 def open_models(context: Context, *, calibration: Path | str | None, device: str) -> list["Model"]:
     """Each of several --model, with the --weights that follows it. The calibration is the first one's."""
     flags, given = model_flags(context), context.meta[_GIVEN]

@@ -60,8 +60,8 @@ def _unshift(
     Example:
       unshift predict photos/ --model timm/resnet50.a1_in1k -o predictions.csv
 
-    Exit codes: 0 done, 1 bad input or a failed write, 2 a wrong command line, 3 drift (check --fail-on-drift),
-    130 Ctrl-C, 143 terminated.
+    Exit codes: 0 done, 1 bad input or a failed write, 2 a wrong command line, 3 drift and 4 too little
+    evidence (check --fail-on-drift), 130 Ctrl-C, 143 terminated.
     """
 
 

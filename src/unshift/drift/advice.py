@@ -15,9 +15,10 @@ from unshift.evidence.rules import RULES
 
 
 class Step(NamedTuple):
-    kind: str  # nothing, fix-input, calibrate, adapt or label
+    kind: str  # the manual lists them
     reason: str
     labels: int = 0  # how many to ask for
+    folder: str = ""  # the subfolder to check
 
 
 def choose_step(
@@ -75,7 +76,11 @@ class PythonCall:
             + labels
             + ", trust_names=True" * self.trust_names
         )
+        subfolder = (
+            f"print(unshift.check(model, {step.folder!r}, reference={reference if self.has_source else 'reference'}))"
+        )
         return {
+            "check-subfolder": [subfolder],
             "label": [f"result.save_to_label({free_name('to-label.csv')!r}, {step.labels})"],
             "adapt": [f"adapted = unshift.adapt(model, {images}{more}).model"],
             "calibrate": [
@@ -93,7 +98,7 @@ class PythonCall:
 class ShellCall:
     """The command line of `check`, in the parts that other commands take too."""
 
-    images: str
+    images: Sequence[str]
     model: Sequence[str]  # all flags that make the model
     reference: str | None = None
     reference_is_saved: bool = False
@@ -104,8 +109,12 @@ class ShellCall:
     keep_head: bool = False  # the reference has subfolders that are not the model's classes
 
     def commands(self, step: Step) -> list[str]:
-        images, reference = _positional(self.images), ["--reference", self.reference] if self.reference else []
-        check = ["check", images, *self.model, *reference, *self.teacher]
+        folders, reference = (
+            list(map(_positional, self.images)),
+            ["--reference", self.reference] if self.reference else [],
+        )
+        images = folders[0] if len(folders) == 1 else "ONE_FOLDER"  # adapt takes one target
+        check = ["check", *folders, *self.model, *reference, *self.teacher]
         labels = [self.labels, *self.columns] if self.labels else []
         checked = [*check, *(["--labels", *labels] if labels else [])]
         clean = _positional(self.reference) if self.reference and not self.reference_is_saved else "TRAINING_IMAGES"
@@ -124,26 +133,27 @@ class ShellCall:
         ]
         lines = {
             "fix-input": [checked],
+            "check-subfolder": [["check", _positional(step.folder), *self.model, *reference, *self.teacher]],
             "label": [
                 [*check, "--labels", self.to_fill] if self.to_fill else [*checked, "--to-label", str(step.labels)]
             ],
             "adapt": [[*adapt, "-o", free_name("adapted.safetensors", ".html")]],
             "calibrate": [
                 ["calibrate", clean, *self.model, "--tune", "-o", calibration],
-                ["predict", images, *self.model, "--calibration", calibration, "-o", free_name("predictions.csv")],
+                ["predict", *folders, *self.model, "--calibration", calibration, "-o", free_name("predictions.csv")],
             ],
         }.get(step.kind, [])
         join = subprocess.list2cmdline if os.name == "nt" else shlex.join
         return [join(["unshift", *line]) for line in lines]
 
     def portable(self) -> "ShellCall":
-        paths = {
-            name: _portable(path)
-            for name in ("images", "reference", "labels", "to_fill")
-            if (path := getattr(self, name))
-        }
-        flags = {name: [_portable(word) for word in getattr(self, name)] for name in ("model", "teacher")}
+        paths = {name: _portable(path) for name in ("reference", "labels", "to_fill") if (path := getattr(self, name))}
+        flags = {name: [_portable(word) for word in getattr(self, name)] for name in ("images", "model", "teacher")}
         return replace(self, **paths, **flags)  # type: ignore[arg-type]
+
+
+def portable_commands(call: PythonCall | ShellCall, step: Step) -> list[str]:
+    return call.portable().commands(step._replace(folder=_portable(step.folder)))
 
 
 def free_name(name: str, beside: str = "") -> str:
@@ -159,10 +169,15 @@ def _positional(path: str) -> str:
 
 def _portable(word: str) -> str:
     """For a file that may be passed on: a path from the current folder, or only a name."""
-    data_set, colon, folder = word.partition(":")
-    if colon and not os.path.isabs(word) and os.path.isabs(folder):
-        return f"{data_set}:{_portable(folder)}"
-    path = Path(word)
-    if not path.is_absolute():
+    kind, colon, rest = word.partition(":")
+    if colon and not _leaves(word) and _leaves(rest):
+        return f"{kind}:{_portable(rest)}"
+    if not _leaves(word):
         return word
+    path = Path(os.path.abspath(word))
     return str(path.relative_to(Path.cwd())) if path.is_relative_to(Path.cwd()) else path.name
+
+
+def _leaves(path: str) -> bool:
+    """Whether it may lead out of the current folder."""
+    return os.path.isabs(path) or ".." in Path(path).parts or path.startswith("~")

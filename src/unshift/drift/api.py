@@ -1,7 +1,9 @@
 """`check`: has the input changed, what does that cost, and what should be done?"""
 
+import datetime
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 
 import torch
 
@@ -9,13 +11,19 @@ from unshift.data.label_sources import declared_classes
 from unshift.data.label_table import LabelTable
 from unshift.data.loading import OnSkip
 from unshift.data.sources import ImageSources, Labels, open_images, read_labels
+from unshift.devices import resolve_device
 from unshift.drift.advice import PythonCall
 from unshift.drift.assessment import ENOUGH_LABELS, assess
-from unshift.drift.changes import Changes, describe_changes
-from unshift.drift.findings import Findings
+from unshift.drift.changes import Changes
+from unshift.drift.findings import Findings, is_local
 from unshift.drift.fixes import find_fix
+from unshift.drift.history import History
+from unshift.drift.minority import with_minority
+from unshift.drift.no_model import stand_in
+from unshift.drift.part import Part, judged
 from unshift.drift.reference import FORMAT, Reference, is_saved, load_reference, read_reference
 from unshift.drift.result import CheckResult, require_one_label
+from unshift.drift.subfolders import find_subfolders, judge_subfolders
 from unshift.errors import UnshiftError, warn_of_skip
 from unshift.evidence.gathering import class_texts, true_classes
 from unshift.evidence.scan import Scanner, require_enough
@@ -26,7 +34,7 @@ from unshift.teacher import TeacherSpec, load_teacher
 
 
 def check(
-    model: Model,
+    model: Model | None,
     images: ImageSources,
     *,
     reference: ImageSources | None = None,
@@ -34,6 +42,8 @@ def check(
     teacher: TeacherSpec = "auto",
     descriptions: Mapping[str, str] | None = None,
     trust_names: bool = False,
+    history: PathLike | None = None,
+    date: datetime.date | None = None,
     batch_size: int = 16,
     on_skip: OnSkip | None = None,
     progress: bool = False,
@@ -44,30 +54,38 @@ def check(
     statistics. The accuracy comes from any labels, and from a frozen teacher if it knows the classes by their names.
 
     Args:
-        model: From `unshift.load`. It is checked without its calibration, on its own device.
-        images: A folder, or a list of paths or PIL images: at least 20. Subfolders are never read as labels.
+        model: From `unshift.load`. It is checked without its calibration, on its own device. One that is no
+            classifier gets the verdict alone. With None, the teacher's small encoder stands in for it.
+        images: A folder, several folders, or a list of paths or PIL images: at least 20. Subfolders are judged one by
+            one as well as together, and are never read as labels.
         reference: Images like those that the model was trained on, or the file that `save_reference` made of them.
         labels: A CSV, or a mapping from file to class name, for some of the images.
         teacher: A Hugging Face id or folder, a list of them, or None for the verdict alone. "auto" downloads SigLIP and
             DINOv2 once (0.9 GB).
         descriptions: What a class looks like, by its name, for names that are codes.
         trust_names: You vouch that the class names are right, and in the order of the outputs.
+        history: A file to which this run is added. The verdict then rests on the earlier runs too.
+        date: Of this run in the history. Default: today.
         batch_size: Images in each pass through the model.
         on_skip: Is given the index and the error of each unreadable file. Default: a warning.
         progress: Show bars on stderr.
 
     Returns:
-        A result with `.drifted`, `.accuracy`, `.to_label(count)`, `.save_to_label(path, count)`, `.to_dict()`,
-        `.save(path)` and `.save_reference(path)`. It prints as a verdict.
+        A result with `.drifted`, `.groups`, `.accuracy`, `.to_label(count)`, `.save_to_label(path, count)`,
+        `.to_dict()`, `.save(path)` and `.save_reference(path)`. It prints as a verdict.
 
     Example:
         >>> result = unshift.check(model, "this_week/", reference="train/")
         >>> print(result)
         >>> result.save("check.html")
     """
-    scanner = _scanner(model, on_skip, batch_size, progress)
-    plain, opened = scanner.model, open_images(images).unlabelled()
+    if reference is None and (history is not None or model is None or getattr(model, "task", None) == "none"):
+        needing = "A history" if history is not None else "Without a classifier, a check"
+        raise UnshiftError(f"{needing} needs a reference; give images like those of training as --reference.")
+    scanner = _scanner(model, teacher, on_skip, batch_size, progress)
+    plain, opened = scanner.model, open_images(images).unlabelled().remembering_keys()
     require_enough(opened.name, len(opened))
+    past = None if history is None else History(history, plain, date)
     names: dict[int, str] = {}
     if labels is not None:
         require_one_label(plain.task)
@@ -78,23 +96,33 @@ def check(
     device = placement(plain.module)[0]
     with torch.no_grad(), torch.autocast(device.type, enabled=False):
         usual = None if reference is None else _reference(scanner, reference)
-        wants_teacher = plain.task != "multilabel" and len(known) < min(ENOUGH_LABELS, len(opened))
+        one_label = plain.task in ("multiclass", "binary")
+        wants_teacher = one_label and len(known) < min(ENOUGH_LABELS, len(opened))
         chosen = load_teacher(teacher, device) if wants_teacher else None
         sample = scanner.sample(opened)
 
-        comparison, changes, fix = None, Changes([], False), None
+        comparison, whole, parts, fix = None, Part(opened.name, len(opened)), list[Part](), None
         if usual is not None:
-            comparison = usual.baseline.compare(sample, plain.task)
-            changes = describe_changes(sample, usual.baseline, comparison, plain.task)
-            if comparison.drifted and (fix := find_fix(scanner, opened, sample, usual.baseline, comparison)):
-                changes = Changes([fix.change], False)
+            baseline = usual.baseline
+            comparison = baseline.compare(sample, plain.task)
+            parts = judge_subfolders(scanner, opened, find_subfolders(opened, images), sample, usual)
+            if not (comparison.dead or any(part.drifted for part in parts)):
+                comparison = with_minority(comparison, sample, baseline, plain.task)
+            whole = judged(opened, sample, usual, comparison, plain.task)
+            fixable = whole.drifted and not (whole.changes.dead or whole.changes.share or is_local(whole, parts))
+            if fixable and (fix := find_fix(scanner, opened, sample, baseline, comparison)):
+                whole = replace(whole, changes=Changes([fix.change], False))
         assessment = None
-        if plain.task != "multilabel":
+        if one_label:
             assessment = assess(
                 scanner, opened, sample, known, reference=usual, teacher=chosen, texts=texts, trust_names=trust_names
             )
 
-    findings = Findings(plain, model is not plain, opened, sample, usual, comparison, changes, fix, assessment)
+    runs = None
+    if past and usual:
+        whole, parts, runs = past.add(whole, parts, usual)
+    calibrated, fix = model is not None and model is not plain, fix if whole.drifted else None
+    findings = Findings(plain, calibrated, opened, sample, usual, comparison, whole, parts, runs, fix, assessment)
     table = (
         labels.path if isinstance(labels, LabelTable) and not (labels.file_column or labels.label_column) else labels
     )
@@ -112,10 +140,11 @@ def check(
 
 
 def save_reference(
-    model: Model,
+    model: Model | None,
     images: ImageSources,
     path: PathLike,
     *,
+    teacher: TeacherSpec = "auto",
     batch_size: int = 16,
     on_skip: OnSkip | None = None,
     progress: bool = False,
@@ -123,9 +152,10 @@ def save_reference(
     """Write a file that `check` takes as `reference` in place of these images, for this model. It holds no pictures.
 
     Args:
-        model: From `unshift.load`.
+        model: From `unshift.load`, or None for checks without a model.
         images: Like those that the model was trained on.
         path: Where to write it, as safetensors.
+        teacher: What stands in for the model, if there is none.
         batch_size, on_skip, progress: As in `check`.
 
     Example:
@@ -133,13 +163,16 @@ def save_reference(
     """
     check_writable(path, FORMAT.output)
     with torch.no_grad():
-        _reference(_scanner(model, on_skip, batch_size, progress), images).save(path)
+        _reference(_scanner(model, teacher, on_skip, batch_size, progress), images).save(path)
 
 
-def _scanner(model: Model, on_skip: OnSkip | None, batch_size: int, progress: bool) -> Scanner:
+def _scanner(
+    model: Model | None, teacher: TeacherSpec, on_skip: OnSkip | None, batch_size: int, progress: bool
+) -> Scanner:
+    if model is None:
+        model = stand_in(teacher, resolve_device("auto"))
     if not isinstance(model, Model):
         raise UnshiftError("check needs to know how to prepare images: pass unshift.load(module, size=, mean=, std=).")
-    model.task.require_classifier()
     if batch_size < 1:
         raise UnshiftError(f"The batch size must be 1 or more, not {batch_size}.")
     return Scanner(model, on_skip or warn_of_skip, batch_size, progress)

@@ -16,21 +16,27 @@ _LEAST_LOG_SPREAD = 0.15
 _OTHER_SIZE = 1.4
 _CONTENT_RATIO = 1.75  # a fault of the camera moves the image statistics more than that times as far as the features
 _FEWEST_UNUSUAL = 5
+_NEARLY_ALL = 0.95
 
 
 class Changes(NamedTuple):
     words: list[str]  # each follows "they are"
     degraded: bool  # the same content, through a worse camera
     share: float | None = None  # of the images, if only some have changed
+    dead: bool = False  # the camera gives no pictures
 
 
 def describe_changes(scan: Scan, baseline: Baseline, found: Comparison, task: Task) -> Changes:
-    if not found.drifted:
-        return Changes([], False)
-    share = found.unusual.float().mean().item()
-    some = found.passes("unusual") and share < 0.5 and int(found.unusual.sum()) >= _FEWEST_UNUSUAL
-    some = some and not baseline.compare(scan[~found.unusual], task).drifted
-    traits, usual = scan.traits[found.unusual] if some else scan.traits, baseline.scan.traits
+    if found.dead:
+        share = found.dead.frames.float().mean().item()
+        return Changes([found.dead.change], False, share if share < _NEARLY_ALL else None, dead=True)
+    some = None
+    for rows in (found.minority, found.unusual if found.passes("unusual") else None):
+        few = rows is not None and _FEWEST_UNUSUAL <= rows.sum() < len(rows) / 2
+        if rows is not None and few and not baseline.compare(scan[~rows], task, brief=True).drifted:
+            some, scan, found = rows.float().mean().item(), scan[rows], baseline.compare(scan[rows], task, brief=True)
+            break
+    traits, usual = scan.traits, baseline.scan.traits
     centre = found.weights @ usual
     moves = dict(zip(TRAITS, (traits.mean(0) - centre).tolist(), strict=True))
     spreads = dict(zip(TRAITS, usual.std(0).tolist(), strict=True))
@@ -52,7 +58,7 @@ def describe_changes(scan: Scan, baseline: Baseline, found: Comparison, task: Ta
     }
     words = [word for word, holds in seen.items() if holds]
     features, statistics = found.effects["features"].size, found.effects["statistics"].size
-    other_content = found.passes("features") and statistics < _CONTENT_RATIO * features
+    other_content = found.matters("features") and statistics < _CONTENT_RATIO * features
     if other_content and not (abs(moved["sharpness"]) > 3 and abs(moved["noise"]) > 2):
         words.append(OTHER_CONTENT)
     degraded = OTHER_CONTENT not in words and (noisier or blurred or darker or seen["lower in contrast"])
@@ -62,7 +68,7 @@ def describe_changes(scan: Scan, baseline: Baseline, found: Comparison, task: Ta
             f"about {math.exp(before + moves['side']):,.0f} pixels on the short side, against {math.exp(before):,.0f}"
         )
         words.append(f"{'larger' if moves['side'] > 0 else 'smaller'} ({sides})")
-    return Changes(words or ["different in texture or colour"], degraded, share if some else None)
+    return Changes(words or ["different in texture or colour"], degraded, some)
 
 
 def _hue(moved: dict[str, float]) -> str:

@@ -1,8 +1,10 @@
 """The images that a folder is compared with, and the file that stands in for them."""
 
+import hashlib
 import os
 import warnings
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import torch
@@ -12,7 +14,7 @@ from unshift.data.imageset import ImageSet
 from unshift.data.labels import match_labels
 from unshift.data.preprocessing import Preprocessing
 from unshift.data.sources import ImageSources, open_images
-from unshift.drift.comparison import FEWEST_DISTINCT, Baseline
+from unshift.drift.comparison import FEWEST_DISTINCT, Baseline, strata_of
 from unshift.errors import UnshiftError
 from unshift.evidence.graph import kappa
 from unshift.evidence.scan import FEWEST_IMAGES, MOST_IMAGES, Scan, Scanner
@@ -48,6 +50,12 @@ class Reference:
     images: ImageSet | None  # of the rows, with the model's outputs as labels if any; None if it came from a file
     other_classes: bool = False  # whether its subfolders are something else than the model's classes
 
+    @cached_property
+    def digest(self) -> str:
+        """The same for its images and for its file, on any device."""
+        brightness = round(self.baseline.scan.traits[:, 0].double().mean().item(), 3)
+        return hashlib.sha256(repr((self.record.files, brightness)).encode()).hexdigest()[:16]
+
     def save(self, path: PathLike) -> None:
         tensors = {name: getattr(self.baseline.scan, name) for name in _STORED}
         FORMAT.write(path, tensors, self.record.model_dump(mode="json"))
@@ -73,9 +81,9 @@ def read_reference(scanner: Scanner, source: ImageSources) -> Reference:
     images, accuracy = _labelled(model, images, scan)
     rows = baseline.scan.indices.tolist()
     record = Record(
-        name="the reference" if images.files and images.root is None else _printable(images.name),
+        name="the reference" if images.files and images.root is None else printable(images.name),
         count=len(images),
-        files=[_printable(images.files[index]) if images.files else str(index) for index in rows],
+        files=[printable(images.files[index]) if images.files else str(index) for index in rows],
         accuracy=accuracy,
         variances=baseline.variances,
         mix=baseline.mix.tolist(),
@@ -113,12 +121,13 @@ def load_reference(scanner: Scanner, path: PathLike) -> Reference:
         raise FORMAT.damaged(path, "its tensors do not fit its record")
     stored = {name: tensors[name].float() for name in _STORED}
     scan = Scan(indices=torch.arange(count), thumbnails=torch.zeros(count, 0), **stored)
-    return Reference(record, Baseline(scan, record.variances, torch.tensor(record.mix)), None)
+    baseline = Baseline(scan, record.variances, torch.tensor(record.mix), strata_of(scan, model.task))
+    return Reference(record, baseline, None)
 
 
 def _labelled(model: Model, images: ImageSet, scan: Scan) -> tuple[ImageSet, float | None]:
     """The images with the model's outputs as labels, and its accuracy. Subfolders may also be days or cameras."""
-    if images.labels is None or model.task == "multilabel":
+    if images.labels is None or model.task in ("multilabel", "none"):
         return images.unlabelled(), None
     classes = count_outputs(model)
     try:
@@ -135,6 +144,6 @@ def _labelled(model: Model, images: ImageSet, scan: Scan) -> tuple[ImageSet, flo
     return matched, right.mean().item()
 
 
-def _printable(name: str) -> str:
+def printable(name: str) -> str:
     """A file name need not be valid Unicode."""
     return name.encode(errors="backslashreplace").decode()

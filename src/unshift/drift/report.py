@@ -9,20 +9,20 @@ from unshift.data.pixels import to_bytes
 from unshift.drift import wording
 from unshift.drift.comparison import LEAST_SIZES, ticks
 from unshift.drift.findings import Findings
+from unshift.drift.trend import trends
 from unshift.errors import UnshiftError
-from unshift.evidence.duplicates import firsts
 from unshift.evidence.rules import RULES
 from unshift.files import PathLike
 from unshift.reporting import CHECK_REPORT, Thumbnail, thumbnail, write_page
 from unshift.reporting.environment import versions
 
-_PAIRS_SHOWN = 8
 _CLASSES_SHOWN = 15
 _TESTS = {
     "features": "The model's features",
     "statistics": "Image statistics",
     "unusual": "Share of unusual images",
     "confidence": "Drop in confidence",
+    "minority": "A minority",
     "class_mix": "Mix of classes (not drift)",
 }
 
@@ -44,6 +44,7 @@ def write_report(path: PathLike, findings: Findings, commands: list[str]) -> Non
         grounds=wording.grounds(findings),
         commands=commands,
         pairs=_most_changed(findings),
+        trends=trends(findings),
         shares=findings.class_mix[:_CLASSES_SHOWN],
         tests=[(_TESTS[name], each, LEAST_SIZES[name], findings.fired(name)) for name, each in effects.items()],
         level=RULES.level,
@@ -52,32 +53,42 @@ def write_report(path: PathLike, findings: Findings, commands: list[str]) -> Non
 
 
 def _most_changed(findings: Findings) -> list[Pair]:
-    """One of each group of near-duplicates."""
-    comparison, reference, model = findings.comparison, findings.reference, findings.model
-    if comparison is None or reference is None:
+    """Of the subfolder that has changed most, if drift is a matter of some."""
+    reference, model, examples, nearest = (
+        findings.reference,
+        findings.model,
+        findings.focus.examples,
+        findings.focus.nearest,
+    )
+    if reference is None or examples is None or nearest is None:
         return []
 
     def shown(images: ImageSet | None, index: int, ticked: list[int], file: str) -> Thumbnail:
-        caption = ", ".join(findings.class_names[each] for each in ticked) or "no class"
+        caption = ", ".join(findings.class_names[each] for each in ticked) or "no class" * (model.task != "none")
         with suppress(UnshiftError):  # the file has gone since it was read
             if images:
                 return thumbnail(to_bytes(images.read(index), model.preprocessing.pixel_max), caption, file)
         return Thumbnail("", caption, file)
 
-    order = comparison.novelty.argsort(descending=True, stable=True)
-    rows = order[firsts(comparison.groups[order])[:_PAIRS_SHOWN]]
-    nearest, images = comparison.nearest[rows], findings.images
+    images = findings.images
     own, theirs = (
         [each.nonzero().flatten().tolist() for each in ticks(scan, model.task)]
-        for scan in (findings.sample[rows], reference.baseline.scan[nearest])
+        for scan in (examples, reference.baseline.scan[nearest])
     )
     return [
         Pair(
-            shown(images, index, own[at], images.files[index] if images.files else str(index)),
+            shown(images, index, own[at], _shown_file(findings, index)),
             shown(reference.images, row, theirs[at], reference.record.files[row]),
         )
-        for at, (index, row) in enumerate(zip(findings.sample.indices[rows].tolist(), nearest.tolist(), strict=True))
+        for at, (index, row) in enumerate(zip(examples.indices.tolist(), nearest.tolist(), strict=True))
     ]
+
+
+def _shown_file(findings: Findings, index: int) -> str:
+    """Several folders may share no more than the root, so a path starts at its own folder's name."""
+    file = findings.images.files[index] if findings.images.files else str(index)
+    part = next((part for part in findings.parts if part.folder and file.startswith(part.folder)), None)
+    return f"{part.name}/{file.removeprefix(part.folder)}" if part else file
 
 
 def _facts(findings: Findings) -> dict[str, str]:

@@ -8,8 +8,9 @@ from typing import Any
 
 from unshift.data.imageset import ImageSet
 from unshift.drift import wording
-from unshift.drift.advice import PythonCall, ShellCall
+from unshift.drift.advice import PythonCall, ShellCall, portable_commands
 from unshift.drift.findings import Findings
+from unshift.drift.part import Part
 from unshift.drift.report import write_report
 from unshift.drift.to_label import write_table
 from unshift.errors import UnshiftError
@@ -23,7 +24,7 @@ _JSON = OutputKind("the result of a check", rb'\A\{\s*"drifted": (true|false|nul
 
 @dataclass(frozen=True, repr=False)
 class CheckResult:
-    """It prints as a verdict. `drifted`, `accuracy` and the methods are the interface."""
+    """It prints as a verdict. `drifted`, `groups`, `accuracy` and the methods are the interface."""
 
     findings: Findings
     call: PythonCall | ShellCall
@@ -31,8 +32,16 @@ class CheckResult:
 
     @property
     def drifted(self) -> bool | None:
-        """Whether the images have changed, which another mix of classes alone has not. None without a reference."""
+        """Whether the images, or those of any subfolder, have changed. Another mix of classes alone is no change.
+
+        None without a reference, or with too few scenes to tell.
+        """
         return self.findings.drifted
+
+    @property
+    def groups(self) -> dict[str, Part]:
+        """Each subfolder that was judged on its own, by name, with `.drifted`, `.count` and a history's `.since`."""
+        return {part.name: part for part in self.findings.parts if part.drifted is not None}
 
     @property
     def accuracy(self) -> Accuracy | None:
@@ -67,7 +76,7 @@ class CheckResult:
     def save(self, path: PathLike) -> None:
         """Write the HTML page, or `to_dict()` if the name ends in .json."""
         if result_kind(path) is CHECK_REPORT:
-            write_report(path, self.findings, self.call.portable().commands(self.findings.step))
+            write_report(path, self.findings, portable_commands(self.call, self.findings.step))
             return
         with atomic_output(path, _JSON) as partial:
             partial.write_text(json.dumps(self.to_dict(), indent=2) + "\n")
@@ -80,18 +89,23 @@ class CheckResult:
 
     def to_dict(self, *, portable: bool = True) -> dict[str, Any]:
         """Everything, as JSON can hold it. Unless `portable`, the next step's commands keep absolute paths."""
-        findings, call = self.findings, self.call.portable() if portable else self.call
+        findings = self.findings
         comparison, reference, fix, step = findings.comparison, findings.reference, findings.fix, findings.step
-        assessment = findings.assessment
+        assessment, focus = findings.assessment, findings.focus
+        commands = portable_commands(self.call, step) if portable else self.call.commands(step)
         return {
             "drifted": self.drifted,
             "verdict": wording.verdict(findings),
-            "changes": findings.changes.words,
+            "changes": focus.words,
+            "share": focus.changes.share if focus.drifted else None,
+            "since": focus.since and str(focus.since),
+            "groups": {name: _group(part) for name, part in self.groups.items()},
+            "not_judged": [part.name for part in findings.parts if part.drifted is None],
             "fix": fix and {"name": fix.name, "action": fix.action},
             "class_mix_changed": comparison and comparison.passes("class_mix"),
             "accuracy": self.accuracy and self.accuracy._asdict(),
             "grounds": wording.grounds(findings),
-            "next_step": {"kind": step.kind, "reason": step.reason, "commands": call.commands(step)},
+            "next_step": {"kind": step.kind, "reason": step.reason, "commands": commands},
             "tests": comparison
             and {name: each._asdict() | {"fired": findings.fired(name)} for name, each in comparison.effects.items()},
             "class_mix": [each._asdict() for each in findings.class_mix],
@@ -127,7 +141,18 @@ def result_kind(path: PathLike) -> OutputKind:
     return _JSON if suffix == ".json" else CHECK_REPORT
 
 
+def _group(part: Part) -> dict[str, Any]:
+    return {
+        "drifted": part.drifted,
+        "count": part.count,
+        "changes": part.words,
+        "since": part.since and str(part.since),
+    }
+
+
 def require_one_label(task: Task) -> None:
+    if task == "none":
+        raise UnshiftError("Without a classifier, check gives only the verdict and works with no labels.")
     if task == "multilabel":
         raise UnshiftError(
             "For a model with several labels an image, check gives only the verdict and works with no labels; "

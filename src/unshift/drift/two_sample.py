@@ -1,5 +1,7 @@
 """Two-sample tests. Each gives a size of effect and a p-value, and repeats itself exactly."""
 
+import math
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +12,8 @@ from torch import Tensor
 from torch.nn.functional import normalize, one_hot
 
 _DRAWS = 1000
+_TAIL = 50  # the largest draws, which show how fast the chance falls beyond them all
+_RIDGE = 3.0  # with less, single images score as high as a group does
 _RAREST = 0.005  # the share of the reference that counts as unusual
 
 
@@ -18,36 +22,53 @@ class Effect(NamedTuple):
     p_value: float
 
 
-def mixture_distance(reference: Tensor, strata: Tensor, images: Tensor) -> tuple[Effect, Tensor]:
-    """How far the images lie from the nearest mixture of the reference's strata, and its weight for each row.
+class Region(NamedTuple):
+    inside: Tensor
+    scores: Tensor
+    p_value: float
 
-    The size is the maximum mean discrepancy (Gretton et al. 2012) under a Gaussian kernel, in units of the reference's
-    own spread. Another mix of the same strata leaves it at zero. The p-value is from a wild bootstrap.
-    """
-    count, both = len(reference), torch.cat([reference, images]).double() - reference.mean(0)
-    squares = torch.cdist(both, both).square()
-    kernel = (-squares / squares[:count, :count].mean().clamp_min(1e-9)).exp()
-    members = normalize(one_hot(strata).double(), p=1, dim=0)
-    weights = members @ _nearest_mixture(
-        members.T @ kernel[:count, :count] @ members, members.T @ kernel[:count, count:].mean(1)
-    )
-    if len(images) < 2:
-        return Effect(0.0, 1.0), weights.float()
 
-    signed = torch.cat([-weights, torch.full((len(images),), 1 / len(images))])
-    means = kernel @ signed.abs() / 2
-    centred = (kernel - means - means[:, None] + means @ signed.abs() / 2).fill_diagonal_(0)
-    kernel.fill_diagonal_(0)
-    # The unbiased estimate: no image is compared with itself.
-    own = weights @ kernel[:count, :count] @ weights / (1 - weights @ weights).clamp_min(1e-9)
-    theirs = kernel[count:, count:].sum() / (len(images) * (len(images) - 1))
-    found = own + theirs - 2 * weights @ kernel[:count, count:].mean(1)
+class Mixtures:
+    """All the ways to mix the strata of a reference. Its kernel is computed once, for any number of folders."""
 
-    flipped = (torch.from_numpy(np.random.default_rng(0).choice([-1, 1], (_DRAWS, len(both)))) * signed).float()
-    by_chance = (flipped @ centred.float() * flipped).sum(1)
-    spread = 1 - kernel[:count, :count].sum() / max(1, count * (count - 1))
-    size = (found / spread.clamp_min(1e-9)).clamp_min(0).sqrt()
-    return Effect(size.item(), _p_value(by_chance.numpy(), found.item())), weights.float()
+    def __init__(self, reference: Tensor, strata: Tensor) -> None:
+        self._centre = reference.mean(0)
+        self._rows = reference.double() - self._centre
+        self._width = (2 * self._rows.square().sum(1).mean()).clamp_min(1e-9)
+        self._kernel = self._between(self._rows, self._rows)
+        self._members = normalize(one_hot(strata).double(), p=1, dim=0)
+        self._strata = self._members.T @ self._kernel @ self._members
+        self._spread = (1 - _mean_between_others(self._kernel)).clamp_min(1e-9)
+
+    def distance(self, images: Tensor, least: float = 0.0) -> tuple[Effect, Tensor]:
+        """How far the images lie from the nearest mixture, and its weight for each row of the reference.
+
+        The size is the maximum mean discrepancy (Gretton et al. 2012) under a Gaussian kernel, in units of the
+        reference's own spread. The p-value is from a wild bootstrap, which is left out for a size under `least`.
+        """
+        rows = images.double() - self._centre
+        across, theirs = self._between(self._rows, rows), self._between(rows, rows)
+        shares = _nearest_mixture(self._strata, self._members.T @ across.mean(1))
+        weights = self._members @ shares
+        if len(images) < 2:
+            return Effect(0.0, 1.0), weights.float()
+
+        # The unbiased estimate: no image is compared with itself.
+        own = (shares @ self._strata @ shares - weights @ weights) / (1 - weights @ weights).clamp_min(1e-9)
+        found = own + _mean_between_others(theirs) - 2 * weights @ across.mean(1)
+        size = (found / self._spread).clamp_min(0).sqrt().item()
+        if size < least:
+            return Effect(size, 1.0), weights.float()
+
+        signed = torch.cat([-weights, torch.full((len(images),), 1 / len(images))]).float()
+        kernel = torch.cat([torch.cat([self._kernel, across], 1), torch.cat([across.T, theirs], 1)]).float()
+        means = kernel @ signed.abs() / 2
+        centred = (kernel - means - means[:, None] + means @ signed.abs() / 2).fill_diagonal_(0)
+        flipped = _signs(len(signed)) * signed
+        return Effect(size, _p_value((flipped @ centred * flipped).sum(1).numpy(), found.item())), weights.float()
+
+    def _between(self, some: Tensor, others: Tensor) -> Tensor:
+        return (-torch.cdist(some, others).square() / self._width).exp()
 
 
 def mean_difference(reference: Tensor, weights: Tensor, values: Tensor) -> Effect:
@@ -59,10 +80,16 @@ def mean_difference(reference: Tensor, weights: Tensor, values: Tensor) -> Effec
     return Effect(drop.item(), float(norm.sf(drop / noise.sqrt().clamp_min(1e-6))))
 
 
-def unusual_share(reference: Tensor, scores: Tensor, groups: Tensor) -> Effect:
-    """The share of scores above nearly all of the reference's. By chance, a whole group is unusual or none of it."""
-    rank, rng = max(1, int(_RAREST * (len(reference) + 1))), np.random.default_rng(0)
-    found = (scores > reference.topk(rank).values[-1]).double().mean().item()
+def unusual_limit(reference: Tensor) -> Tensor:
+    """The score that nearly all of the reference's are under."""
+    return reference.topk(_rank(reference)).values[-1]
+
+
+def unusual_share(reference: Tensor, scores: Tensor, groups: Tensor, least: float = 0.0) -> Effect:
+    """The share of scores above that limit. By chance, a whole group is unusual or none of it."""
+    rank, rng = _rank(reference), np.random.default_rng(0)
+    if (found := (scores > unusual_limit(reference)).double().mean().item()) < least:
+        return Effect(found, 1.0)
     sizes = torch.bincount(groups).numpy() / len(groups)
     chance = rng.beta(rank, len(reference) + 1 - rank, (4 * _DRAWS, 1))
     return Effect(found, _p_value((rng.random((4 * _DRAWS, len(sizes))) < chance) @ sizes, found))
@@ -81,6 +108,34 @@ def mix_distance(reference: Tensor, answers: Tensor) -> Effect:
     return Effect(max(0.0, float(distances[0] - distances[1:].mean())), _p_value(distances[1:], distances[0]))
 
 
+def own_region(vectors: Tensor, is_new: Tensor, strata: Tensor, overlap: float, least: float) -> Region | None:
+    """The region that holds the most new rows, at least `least`, and under `overlap` of the old rows that it should.
+
+    Kernel ridge regression scores each row from the others, so this is a classifier two-sample test (Lopez-Paz and
+    Oquab 2017) of the top scores. The p-value is from permutations within the strata, whose sizes take no part.
+    """
+    new, squares = is_new.float(), torch.cdist(vectors, vectors).square()
+    chance = (torch.bincount(strata, new) / torch.bincount(strata))[strata]
+    inverse = torch.linalg.inv((-squares / squares.median().clamp_min(1e-9)).exp() + _RIDGE * torch.eye(len(vectors)))
+    smoother = (-inverse / inverse.diag()[:, None]).fill_diagonal_(0).T
+
+    def strongest(excess: Tensor) -> Tensor:
+        """The largest z-score of the number of new rows among those that score highest."""
+        order = (excess @ smoother).topk(len(vectors) // 2).indices
+        return (excess.gather(1, order).cumsum(1) / ((chance * (1 - chance))[order].cumsum(1) + 1).sqrt()).amax(1)
+
+    scores = (new - chance) @ smoother
+    order = scores.argsort(descending=True, stable=True)
+    old, expected = (1 - new)[order].cumsum(0), (1 - chance)[order].cumsum(0)
+    end = int((overlap * expected - old).argmax())  # each old row must be paid for, so the region stays tight
+    inside = scores >= scores[order[end]]
+    if old[end] > overlap * expected[end] or (inside & is_new).sum() < least:
+        return None
+    shuffled = torch.from_numpy(strata.numpy() + np.random.default_rng(0).random((_DRAWS, len(strata)))).argsort(1)
+    by_chance = strongest(new[shuffled][:, strata.argsort(stable=True).argsort()] - chance)
+    return Region(inside, scores, _p_value(by_chance.numpy(), strongest((new - chance)[None]).item()))
+
+
 def _nearest_mixture(between: Tensor, towards: Tensor) -> Tensor:
     """The shares w that minimise w'(between)w - 2w'(towards)."""
     root = torch.linalg.cholesky(between + 1e-6 * torch.eye(len(between)))
@@ -90,5 +145,21 @@ def _nearest_mixture(between: Tensor, towards: Tensor) -> Tensor:
     return torch.from_numpy(shares / shares.sum())
 
 
+def _mean_between_others(kernel: Tensor) -> Tensor:
+    return (kernel.sum() - kernel.trace()) / max(1, len(kernel) * (len(kernel) - 1))
+
+
+def _rank(reference: Tensor) -> int:
+    return max(1, int(_RAREST * (len(reference) + 1)))
+
+
+@lru_cache(4)
+def _signs(count: int) -> Tensor:
+    return torch.from_numpy(np.random.default_rng(0).choice([-1, 1], (_DRAWS, count))).float()
+
+
 def _p_value(by_chance: np.ndarray, found: float) -> float:
-    return (1 + int((by_chance >= found - 1e-7).sum())) / (1 + len(by_chance))
+    """Many cameras and days need smaller p-values than draws can count, so beyond them all the tail is exponential."""
+    reached, tail = int((by_chance >= found - 1e-7).sum()), np.sort(by_chance)[-_TAIL - 1 :]
+    counted, excess = (1 + reached) / (1 + len(by_chance)), (tail - tail[0])[tail > tail[0] + 1e-7]
+    return counted if reached or not len(excess) else counted * math.exp(float(tail[-1] - found) / float(excess.mean()))

@@ -1,32 +1,72 @@
 """The findings as sentences."""
 
+from collections.abc import Sequence
+
 from unshift.drift.findings import Findings
+from unshift.drift.part import Part
 from unshift.evidence import wording
 from unshift.evidence.rules import RULES
 from unshift.evidence.scan import FEWEST_IMAGES
 
+_MOST_DESCRIBED, _MOST_NAMED = 3, 8  # subfolders
+
 
 def verdict(findings: Findings) -> str:
-    comparison = findings.comparison
-    if comparison is None or findings.reference is None:
+    if findings.reference is None:
         return "Drift is not known: that takes a reference, such as the training images."
-    reference = findings.reference.record.name
-    if comparison.drifted:
-        share = findings.changes.share
-        which = "the images" if share is None else f"about {share:.0%} of the images"
-        return f"Drift: against {reference}, {which} are {wording.listed(findings.changes.words)}."
-    sentence = f"No drift: the images are like those of {reference}."
-    if findings.distinct < FEWEST_IMAGES:
-        scenes = f"{findings.distinct} scene{'s' * (findings.distinct > 1)}"
-        return (
-            f"No drift was found, but the images are near-duplicates of {scenes}, where only a gross change would show."
+    reference, drifted = findings.reference.record.name, findings.drifted_parts
+    others = [part for part in findings.parts if part.drifted is None]
+    judged = len(findings.parts) - len(others)
+    if findings.local:
+        described = "; ".join(_change(part, f" of {part.name}") for part in drifted[:_MOST_DESCRIBED])
+        sentences = [f"Drift in {len(drifted):,} of {_counted(judged, 'subfolder')}: against {reference}, {described}."]
+        sentences += [f"Also drifted: {_named(rest)}."] if (rest := drifted[_MOST_DESCRIBED:]) else []
+    elif findings.drifted:
+        sentences = [f"Drift: against {reference}, {_change(findings.whole)}."]
+        sentences += [f"It shows in {len(drifted):,} of {judged:,} subfolders: {_named(drifted)}."] if drifted else []
+    else:
+        sentences = _without_drift(findings, reference, judged)
+    if others:
+        were = f"{_counted(len(others), 'subfolder')} {'was' if len(others) == 1 else 'were'}"
+        sentences.append(
+            f"{were} not judged, for too few different images there or in the reference: {_named(others)}."
         )
+    return " ".join(sentences)
+
+
+def _change(part: Part, whose: str = "") -> str:
+    which = "the images" if part.changes.share is None else f"about {part.changes.share:.0%} of the images"
+    return f"{which}{whose} are {wording.listed(part.words)}{f', since {part.since}' if part.since else ''}"
+
+
+def _without_drift(findings: Findings, reference: str, judged: int) -> list[str]:
+    scenes, comparison = f"near-duplicates of {_counted(findings.distinct, 'scene')}", findings.comparison
+    assert comparison is not None
+    if findings.drifted is None:
+        return [f"Drift is not known: the images are {scenes}, which is too few to judge."]
+    if findings.distinct < FEWEST_IMAGES:
+        return [f"No drift was found, but the images are {scenes}, where only a large change would show."]
+    if comparison.drifted:
+        return [
+            f"No drift so far: the images differ from {reference}, but no more than chance gives in a year of runs."
+        ]
+    each = f", in each of the {judged:,} subfolders that were judged" * (judged > 1)
+    sentences = [f"No drift: the images are like those of {reference}{each}."]
     if comparison.passes("class_mix"):
         most = findings.class_mix[0]
-        sentence += (
-            f" Only the mix of classes has changed: {most.name} is {most.images:.0%}, from {most.reference:.0%}."
+        sentences.append(
+            f"Only the mix of classes has changed: {most.name} is {most.images:.0%}, from {most.reference:.0%}."
         )
-    return sentence
+    return sentences
+
+
+def _named(parts: Sequence[Part]) -> str:
+    more = [f"{len(parts) - _MOST_NAMED:,} more"] * (len(parts) > _MOST_NAMED)
+    return wording.listed([part.name for part in parts[:_MOST_NAMED]] + more)
+
+
+def _counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'s' * (count != 1)}"
 
 
 def accuracy(findings: Findings) -> str:
@@ -39,6 +79,8 @@ def accuracy(findings: Findings) -> str:
 
 def grounds(findings: Findings) -> str:
     """What the accuracy rests on."""
+    if findings.model.task == "none":
+        return "It is estimated only for a classifier."
     if (assessment := findings.assessment) is None:
         return "With several labels an image, only evaluate can measure it, on labelled images."
     sentences = wording.grounds(assessment.belief)

@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn.functional import normalize, pad
 
 from unshift.evidence.graph import group_duplicates
+from unshift.evidence.rules import RULES
 from unshift.evidence.scan import Scan
 
 _USUAL_VARIANCE = 0.2  # of different images, as a share of their mean's squared length
@@ -18,6 +19,14 @@ def find_groups(scan: Scan, usual: tuple[float, float] = (0.0, 0.0)) -> Tensor:
     """
     features, thumbnails = (_directions(*each) for each in zip((scan.features, scan.thumbnails), usual, strict=True))
     return group_duplicates(features, thumbnails)
+
+
+def tightened(groups: Tensor, scan: Scan, usual: tuple[float, float]) -> Tensor:
+    """Images far from their folder's mean all correlate, so near-duplicates must also lie as close as usual ones do."""
+    close, limits = groups[:, None] == groups, (RULES.duplicate_features, RULES.duplicate_thumbnails)
+    for values, variance, limit in zip((scan.features, scan.thumbnails), usual, limits, strict=True):
+        close &= torch.cdist(values, values).square() <= 2 * (1 - limit) * variance
+    return close.fill_diagonal_(True).int().argmax(1).unique(return_inverse=True)[1]
 
 
 def find_copies(scan: Scan) -> Tensor:
@@ -40,6 +49,10 @@ def firsts(groups: Tensor) -> Tensor:
     rows = torch.arange(len(groups))
     found = torch.full((int(groups.max()) + 1,), len(groups))
     return found.scatter_reduce(0, groups, rows, "amin").sort().values
+
+
+def to_nearest_other(values: Tensor) -> Tensor:
+    return torch.cdist(values, values).fill_diagonal_(torch.inf).amin(1)
 
 
 def _directions(values: Tensor, usual: float) -> Tensor:

@@ -12,6 +12,32 @@ class Rules:
     least_effects: tuple[float, ...] = (0.18, 0.2, 0.1, 0.15, 0.15)
     # A fix of the input is advised if it leaves less than this share of the distance to the reference.
     most_left: float = 0.6
+    # With fewer distinct images no test can reach its level, so the lack of an alarm says nothing.
+    fewest_scenes: int = 10
+    # A frame is blank if its range is under this, which is a sensor's noise, and under half of the reference's least.
+    blank_range: float = 8 / 255
+    # Frames whose thumbnails correlate by this much differ only by compression or a clock in the corner.
+    same_picture: float = 0.999
+    # One picture in this share of a folder is a frozen camera; smaller shares are mere duplicates.
+    frozen_share: float = 0.25
+    # Images this many times as odd as the reference's oddest are drift, however few scenes they show.
+    far_out: float = 2.0
+    # A minority is at least this share of a folder: half of the tenth that should be found.
+    least_minority: float = 0.05
+    # Where it lies, the reference has under this share of the images that it should. Mere reweighting leaves more.
+    minority_overlap: float = 0.25
+    # The chance that the model is less sure of one of its images than of another. New specimens reach 0.56.
+    less_sure: float = 0.67
+    # Where most subfolders differ from the reference, one stands out at this many times their median change.
+    stands_out: float = 2.0
+
+    # A history. By chance, all of its folders together raise at most one alarm in this many runs: a year of days.
+    runs_a_false_alarm: int = 365
+    # The exponent that turns a p-value into evidence. With this one, p-values under 0.18 add up, and 1e-6 is an alarm.
+    betting: float = 0.3
+    # A steady rise counts from this share of the least effect. It is measured against the folder's own past, which
+    # has the same gap to the reference by chance, so its floor can be lower.
+    least_slow_change: float = 2 / 3
 
     # The graph. Correlations above these mark frames of one scene; an encoder alone may put a whole class that close.
     duplicate_features: float = 0.85

@@ -42,6 +42,10 @@ class Scan:
     def __getitem__(self, rows: Tensor | slice) -> "Scan":
         return Scan(*(getattr(self, field.name)[rows] for field in fields(self)))
 
+    def without_thumbnails(self) -> "Scan":
+        """As a saved reference has it."""
+        return replace(self, thumbnails=self.thumbnails[:, :0].clone())
+
     @staticmethod
     def joined(parts: "list[Scan]") -> "Scan":
         return Scan(*(torch.cat([getattr(part, field.name) for part in parts]) for field in fields(Scan)))
@@ -71,8 +75,8 @@ class Scanner:
         require_enough(images.name, len(scan))
         return scan
 
-    def read(self, images: ImageSet, indices: Indices) -> Scan:
-        """From their files, in flat memory."""
+    def read(self, images: ImageSet, indices: Indices, *, lenient: bool = False) -> Scan:
+        """From their files, in flat memory. Unless `lenient`, most must be readable."""
         chosen, sides, parts = images.unlabelled().subset(indices), torch.ones(len(indices)), []
 
         def noting_side(at: int) -> Decoded:
@@ -90,8 +94,9 @@ class Scanner:
             for batch in batches:
                 parts.append(self._measure(batch.inputs, torch.from_numpy(batch.indices), sides))
                 advance(len(batch.indices))
-        require_readable(chosen, [at for part in parts for at in part.indices.tolist()])
-        return self._joined(parts, images.name, indices)
+        if not lenient:
+            require_readable(chosen, [at for part in parts for at in part.indices.tolist()])
+        return self._joined(parts or [self.example()[:0]], images.name, indices)
 
     def scan(self, domain: Domain) -> Scan:
         """From pixels in memory, which no longer show the sides of their files."""
