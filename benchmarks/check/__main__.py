@@ -1,105 +1,64 @@
-"""`check` under real and synthetic shifts. Each finished case is added to the results file, and is not run again.
+"""`check` on real sites, fleets and years. Scans are made once, in --work. `detection` needs DataEval.
 
-python -m benchmarks.check [EXPERIMENT ...] --data $DATA --work check-work
-python -m benchmarks.check --scaling 1000 --data $DATA --work check-work
+python -m benchmarks.check [EXPERIMENT ...] --data $DATA --models adapt-work --work check-work
 """
 
 import argparse
-import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 
+import numpy as np
 import torch
 
-from benchmarks.check import trials
-from benchmarks.check.readings import DOMAINS, PAIRS, SHIFTED_DOMAINS, SHIFTS, Readings
+from benchmarks.check import other_models, trials
+from benchmarks.check.readings import DEVELOPMENT, Site
 from benchmarks.common import describe_machine
+from benchmarks.subjects import COLLECTIONS
 
-COSTLY = 0.05
-
-
-def print_detection(done: dict) -> None:
-    kinds = defaultdict(list)
-    for (source, target, shift), records in done.items():
-        kinds[
-            "real pairs" if not shift else "turned, swapped" if shift in ("turned", "swapped") else "corruptions"
-        ] += records
-        if records[0]["cost"] >= COSTLY and not all(each["drifted"] for each in records):
-            print(f"missed: {source} {shift or target}, cost {records[0]['cost']:.2f}", counts(records, "drifted"))
-    print("kind | folders that cost 5 points | check finds | plain MMD finds | other folders | check | plain MMD")
-    for kind, records in kinds.items():
-        parts = ([each for each in records if (each["cost"] >= COSTLY - 1e-6) == costly] for costly in (True, False))
-        print(kind, *(figure for part in parts for figure in (len(part), *counts(part, "drifted", "mmd"))), sep=" | ")
+ON_SITES = {each.__name__: each for each in (trials.detection, trials.cameras, trials.minority, trials.history)}
+EXPERIMENTS = [*ON_SITES, "onnx", "detector"]
 
 
-def print_false_alarms(done: dict) -> None:
-    print("images | folders | check | plain MMD | another mix reported")
-    for kind in dict.fromkeys(kind for _, kind in done):
-        records = [each for case, records in done.items() if case[1] == kind for each in records]
-        print(kind, len(records), *counts(records, "drifted", "mmd", "mix"), sep=" | ")
-
-
-def print_fixes(done: dict) -> None:
-    for case, (record,) in done.items():
-        print(*case, record["drifted"], record["fix"], sep=" | ")
-
-
-def counts(records: list[dict], *keys: str) -> list[int]:
-    return [sum(each[key] for each in records) for key in keys]
-
-
-def experiments(split: str) -> dict:
-    """For each: its trial, its cases and its table."""
-    pairs = [(*pair, "") for pair in PAIRS]
-    shifts = [(domain, domain, shift) for domain in SHIFTED_DOMAINS for shift in SHIFTS[split]]
-    fresh = [(domain, kind) for kind in ("50", "all", "mix") for domain in DOMAINS]
-    slips = [(domain, shift) for domain in SHIFTED_DOMAINS for shift in ("turned", "swapped")]
-    return {
-        "detection": (trials.detection, pairs + shifts, print_detection),
-        "false-alarms": (
-            trials.false_alarms,
-            fresh + [(each, "frames") for each in SHIFTED_DOMAINS],
-            print_false_alarms,
-        ),
-        "fixes": (trials.fixes, slips, print_fixes),
-    }
+def print_sums(outcomes: dict[str, list[tuple[str, dict]]]) -> None:
+    """For each kind of case, a row for each set of collections."""
+    sums = defaultdict(lambda: defaultdict(Counter))
+    for name, cases in outcomes.items():
+        for kind, outcome in cases:
+            sums[kind][name].update({"cases": 1} | {key: int(value) for key, value in outcome.items()})
+    for kind, rows in sums.items():
+        print(f"{kind}: {', '.join(next(iter(rows.values())))}")
+        print("  " + " | ".join(f"{name} {' '.join(map(str, row.values()))}" for name, row in rows.items()), flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    names = list(experiments("test"))
-    parser.add_argument("experiments", nargs="*", default=names, help=", ".join(names))
+    parser.add_argument("experiments", nargs="*", default=EXPERIMENTS, help=", ".join(EXPERIMENTS))
     parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--work", type=Path, required=True, help="a folder for readings and results")
-    parser.add_argument("--split", choices=list(SHIFTS), default="test", help="train is for development")
-    parser.add_argument("--only", nargs="*", default=[""], help="run the cases whose row holds one of these texts")
-    parser.add_argument("--scaling", type=int, metavar="IMAGES", help="measure time and memory instead")
-    parser.add_argument("--no-teacher", action="store_true", help="for --scaling")
+    parser.add_argument("--models", type=Path, required=True, help="a folder for the source models")
+    parser.add_argument("--work", type=Path, required=True, help="a folder for the scans")
+    parser.add_argument("--split", choices=["test", "train"], default="test", help="train is for development")
+    parser.add_argument("--only", nargs="*", default=[""], help="for onnx: the cases that hold one of these texts")
     arguments = parser.parse_args()
-    if unknown := set(arguments.experiments) - set(names):
+    if unknown := set(arguments.experiments) - set(EXPERIMENTS):
         parser.error(f"no experiment is called {unknown.pop()}")
 
-    arguments.work.mkdir(parents=True, exist_ok=True)
-    readings = Readings(arguments.data, arguments.work, arguments.split)
+    for folder in (arguments.models, arguments.work):
+        folder.mkdir(parents=True, exist_ok=True)
     print(describe_machine(torch.device("cpu")))
-    if arguments.scaling:
-        print(trials.scaling(readings, arguments.scaling, None if arguments.no_teacher else "auto"))
-        return
-
-    results = arguments.work / f"results-{arguments.split}.jsonl"
-    results.touch()
-    saved = [json.loads(line) for line in results.read_text().splitlines()]
+    names = COLLECTIONS if arguments.split == "test" else DEVELOPMENT
+    sites = [Site(name, arguments.split, arguments.data, arguments.models, arguments.work) for name in names]
     for name in arguments.experiments:
-        trial, cases, print_table = experiments(arguments.split)[name]
-        done = {tuple(each["case"]): each["records"] for each in saved if each["experiment"] == name}
-        for case in cases:
-            if case not in done and any(text in " ".join(case) for text in arguments.only):
-                done[case] = trial(readings, *case)
-                with results.open("a") as file:
-                    print(json.dumps({"experiment": name, "case": case, "records": done[case]}), file=file)
-        print(f"\n{name}: {len(done)} of {len(cases)} cases", flush=True)
-        if done:
-            print_table(done)
+        print(f"\n{name}")
+        if name == "onnx":
+            print_sums({"all": list(other_models.onnx(arguments.data, arguments.models, arguments.only))})
+            continue
+        with torch.no_grad():
+            if name == "detector":
+                print_sums({"all": list(other_models.detector(arguments.data, np.random.default_rng(0)))})
+                continue
+            found = {site.collection: list(ON_SITES[name](site, np.random.default_rng(0))) for site in sites}
+        held_out = [case for collection, cases in found.items() if collection not in DEVELOPMENT for case in cases]
+        print_sums(found | {"held out": held_out, "all": [case for cases in found.values() for case in cases]})
 
 
 if __name__ == "__main__":

@@ -1,95 +1,114 @@
-"""Each domain's images, plain and shifted, as one frozen ResNet-18 reads them. Every source's head shares those."""
+"""What each collection's fine-tuned ResNet-18 makes of its own site, of the others, and of a failing camera."""
 
-from dataclasses import replace
-from functools import cache, cached_property
+import csv
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from benchmarks.safety.real_shifts import GROUPS
-from benchmarks.subjects import RESNET
-from unshift.adaptation.source import fit_head
-from unshift.corruptions import SUITES, corrupt, image_rng
+from benchmarks.subjects import COLLECTIONS, open_domain, source_model
 from unshift.corruptions.camera import CAMERA_SHIFTS
 from unshift.corruptions.pictures import to_picture, to_pixels
-from unshift.data.imageset import ImageSet
-from unshift.data.sources import open_images
+from unshift.drift.comparison import Baseline
 from unshift.errors import warn_of_skip
 from unshift.evidence.scan import Scan, Scanner
-from unshift.loading import load
-from unshift.models.model import Model
-from unshift.modules import shadow
+from unshift.models.task import Task
 
-DOMAINS = [f"{group}/{name}" for group, names in GROUPS.items() for name in names]
-PAIRS = [
-    (one, other) for one in DOMAINS for other in DOMAINS if one != other and Path(one).parent == Path(other).parent
-]
-SHIFTED_DOMAINS = [f"{group}/{name}" for group, name in zip(GROUPS, ("bccd", "shop", "lab", "photo"), strict=True)]
-SHIFTS = {
-    "train": [*SUITES["imagenet"].tuning, "low_light", "colour_cast", "low_resolution"],
-    "test": [*SUITES["imagenet"].test, "turned", "swapped"],
-}
-SHIFTED_IMAGES = 100
-FRAMES = 10  # of each scene
+TASK = Task()
+DEVELOPMENT = ("steel", "blood", "sonar", "office")  # the rules were set on their train/, and on nothing else
+FAULTS = dict(zip(COLLECTIONS, ["grain", "low_resolution", "low_light"] * 3, strict=True))
+STAGES = 6  # of a fault, with amounts from 0.1 to 0.6
+OF_ANOTHER_SITE, OF_A_STAGE = 120, 50  # images
 
 
-def shifted(pixels: np.ndarray, shift: str, key: int) -> np.ndarray:
-    rng = image_rng(0, shift, 3, key)
-    if shift == "frames":  # a camera that shakes by a few pixels
-        top, left = rng.integers(9, size=2)
-        return np.pad(pixels, ((4, 4), (4, 4), (0, 0)), "reflect")[top : top + len(pixels), left : left + len(pixels)]
-    if shift in CAMERA_SHIFTS:
-        return to_pixels(CAMERA_SHIFTS[shift](to_picture(pixels), 0.5, rng))
-    if shift in ("turned", "swapped"):
-        return np.ascontiguousarray(np.rot90(pixels) if shift == "turned" else pixels[..., ::-1])
-    return corrupt(pixels, shift, 3, suite="imagenet", rng=rng)
+class Reading(NamedTuple):
+    scan: Scan
+    truth: torch.Tensor
+
+    @property
+    def right(self) -> torch.Tensor:
+        return (self.scan.logits.argmax(1) == self.truth).float()
+
+    def rows(self, rows) -> "Reading":
+        return Reading(self.scan[torch.as_tensor(rows)], self.truth[torch.as_tensor(rows)])
+
+    def draw(self, count: int, rng: np.random.Generator) -> "Reading":
+        return self.rows(rng.permutation(len(self.truth))[:count])
+
+    def joined(self, *others: "Reading") -> "Reading":
+        scans, truths = zip(self, *others, strict=True)
+        return Reading(Scan.joined(list(scans)), torch.cat(truths))
 
 
-class Readings:
-    """To develop, the head is fitted to one half of train/, and the other half stands in for test/."""
+@dataclass
+class Site:
+    """A collection's first site. The reference is its train/; to develop, half of that stands in for test/."""
 
-    def __init__(self, data: Path, work: Path, split: str) -> None:
-        self.data, self.work, self.split = data, work, split
-        self.source = cache(self._source)
+    collection: str
+    split: str
+    data: Path
+    models: Path
+    work: Path
+
+    @property
+    def name(self) -> str:
+        return COLLECTIONS[self.collection][0]
 
     @cached_property
-    def scanner(self) -> Scanner:
-        return Scanner(load(RESNET, size=160), warn_of_skip)
+    def reference(self) -> Reading:
+        whole = self._read(self.name, "train")
+        return whole.rows(~self._held_out) if self.split == "train" else whole
 
-    def model(self, source: str) -> Model:
-        module = shadow(self.scanner.model.module)
-        module.fc = self.source(source)[0]
-        return self.scanner.model.replace(module=module, classes=self.images(source, "train").classes)
+    @cached_property
+    def baseline(self) -> Baseline:
+        return Baseline.of(self.reference.scan, TASK)
 
-    def images(self, domain: str, split: str, shift: str = "") -> ImageSet:
-        images = open_images(self.data / "real" / domain / split)
-        if shift == "frames":
-            images = images.subset(images.sample(SHIFTED_IMAGES // FRAMES).repeat(FRAMES))
-        return replace(images, read=lambda at: shifted(images.read(at), shift, at)) if shift else images
+    @cached_property
+    def fresh(self) -> Reading:
+        whole = self._read(self.name, self.split)
+        return whole.rows(self._held_out) if self.split == "train" else whole
 
-    def stock(self, domain: str, split: str, shift: str = "") -> tuple[Scan, torch.Tensor]:
-        """A reading without logits, and its true classes."""
-        path = self.work / f"{domain.replace('/', '-')}-{split}-{shift}.pt"
+    @cached_property
+    def others(self) -> dict[str, Reading]:
+        return {site: self._read(site, self.split, OF_ANOTHER_SITE) for site in COLLECTIONS[self.collection][1:]}
+
+    @cached_property
+    def stages(self) -> list[Reading]:
+        return [self._read(self.name, "test", OF_A_STAGE, stage) for stage in range(1, STAGES + 1)]
+
+    @cached_property
+    def _held_out(self) -> torch.Tensor:
+        """Half of train/, with each person, specimen or scene on one side."""
+        files, table = open_domain(self.data, f"{self.collection}/{self.name}").files, "groups.csv"
+        groups = {}
+        if (path := self.data / "real" / self.collection / table).exists():
+            groups = dict(row[:2] for row in csv.reader(path.read_text().splitlines()))
+        named = [groups.get(f"{self.name}/train/{file}", file) for file in files]
+        numbers = np.unique(named, return_inverse=True)[1]
+        held_out = np.random.default_rng(0).permutation(numbers.max() + 1)[numbers] % 2 == 1
+        return torch.from_numpy(held_out)[self._read(self.name, "train").scan.indices]
+
+    @cached_property
+    def _scanner(self) -> Scanner:
+        with torch.enable_grad():
+            model = source_model("fine-tuned", f"{self.collection}/{self.name}", self.data, self.models)
+        return Scanner(model, warn_of_skip)
+
+    def _read(self, site: str, split: str, most: int | None = None, stage: int = 0) -> Reading:
+        path = self.work / f"{self.collection}-{site}-{split}-{stage}.pt"
         if not path.exists():
-            images = self.images(domain, split, shift)
-            reading = self.scanner.read(images, images.sample(1000)[: SHIFTED_IMAGES if shift else None])
-            labels = torch.from_numpy(images.labels)[reading.indices]
-            torch.save((vars(replace(reading, logits=labels)), labels), path)
-        fields, labels = torch.load(path, weights_only=True)
-        return Scan(**fields), labels
+            clean, fault = open_domain(self.data, f"{self.collection}/{site}", split), FAULTS[self.collection]
 
-    def _source(self, domain: str) -> tuple[torch.nn.Linear, Scan, torch.Tensor]:
-        """The head, and the reading and the classes of the images that it was fitted to."""
-        reading, labels = self.stock(domain, "train")
-        rows = slice(len(labels) // 2 if self.split == "train" else 0, None)
-        head = fit_head(reading.features[rows], labels[rows].numpy(), False).requires_grad_(False)
-        return head, replace(reading[rows], logits=head(reading.features[rows])), labels[rows]
+            def faulty(at: int) -> np.ndarray:
+                return to_pixels(
+                    CAMERA_SHIFTS[fault](to_picture(clean.read(at)), stage / 10, np.random.default_rng(at))
+                )
 
-    def target(self, source: str, domain: str, shift: str = "") -> tuple[Scan, torch.Tensor]:
-        """Images that the source's head has not seen, with its logits."""
-        reading, labels = self.stock(domain, self.split, shift)
-        if self.split == "train" and source == domain:
-            rows = slice(len(self.stock(domain, "train")[1]) // 2)
-            reading, labels = reading[rows], labels[rows]
-        return replace(reading, logits=self.source(source)[0](reading.features)), labels
+            rows = np.random.default_rng(stage).permutation(len(clean))[:most]
+            scan = self._scanner.read(replace(clean, read=faulty) if stage else clean, rows)
+            torch.save((vars(scan), torch.from_numpy(clean.labels)[scan.indices]), path)
+        fields, truth = torch.load(path, weights_only=True)
+        return Reading(Scan(**fields), truth)

@@ -1,19 +1,12 @@
-"""What people use in place of `check`."""
+"""What people use in place of `check`: DataEval's detectors, with their defaults, on the same model's features."""
 
-import numpy as np
-import torch
 from torch import Tensor
 
-PERMUTATIONS = 200
 
+def dataeval_verdicts(reference: Tensor, images: Tensor) -> dict[str, bool]:
+    from dataeval.shift import DriftKNeighbors, DriftMMD, DriftUnivariate
 
-def plain_mmd(reference: Tensor, images: Tensor) -> bool:
-    """Whether a permutation test of the MMD, under a Gaussian kernel of the median distance, rejects at 5%."""
-    both = torch.cat([reference, images])
-    squares = torch.cdist(both, both).square()
-    kernel = (-squares / squares.median()).exp()
-    signs = np.repeat([1 / len(reference), -1 / len(images)], [len(reference), len(images)])
-    orders = np.vstack([signs, np.random.default_rng(0).permuted(np.tile(signs, (PERMUTATIONS, 1)), axis=1)])
-    weights = torch.from_numpy(orders).float()
-    found = (weights @ kernel * weights).sum(1)
-    return (found >= found[0]).float().mean().item() <= 0.05
+    return {
+        detector.__name__: bool(detector().fit(reference.numpy()).predict(images.numpy()).drifted)
+        for detector in (DriftMMD, DriftUnivariate, DriftKNeighbors)
+    }

@@ -1,89 +1,123 @@
-"""The trials. Each gives a list of records, and runs the product's own functions on cached readings."""
+"""The trials on one site. Each yields a kind of case and its outcomes, from the product's functions on saved scans."""
 
-import resource
-import time
-from pathlib import Path
+import datetime
+from collections.abc import Iterator
 
 import numpy as np
 import torch
-from PIL import Image
 
-from benchmarks.check.readings import Readings
-from benchmarks.check.rivals import plain_mmd
-from unshift.drift import check
-from unshift.drift.changes import describe_changes
+from benchmarks.check.readings import STAGES, TASK, Reading, Site
+from benchmarks.check.rivals import dataeval_verdicts
+from unshift.drift.charts import Entry, next_entry
 from unshift.drift.comparison import Baseline
-from unshift.drift.fixes import find_fix
-from unshift.errors import warn_of_skip
-from unshift.evidence.scan import Scanner
-from unshift.models.task import Task
+from unshift.drift.minority import with_minority
+from unshift.drift.part import Signal
+from unshift.evidence.rules import RULES
 
-TASK = Task()
-DRAWS = 10
+Outcomes = Iterator[tuple[str, dict]]
 
-
-def accuracy(reading, labels) -> float:
-    return (reading.logits.argmax(1) == labels).float().mean().item()
+CAMERAS, OF_A_CAMERA, OF_A_BUSY_CAMERA, RUNS = 8, 40, 120, 20
+FLAT, MINORITY, DRAWS = 400, 0.1, 10
+DAYS, RAMP, RAMPS, COSTLY = 365, 30, 5, 0.1
 
 
-def verdict(baseline, reading) -> dict:
-    found = baseline.compare(reading, TASK)
-    return {
-        "drifted": found.drifted,
-        "mix": found.passes("class_mix"),
-        "words": describe_changes(reading, baseline, found, TASK).words,
-        "mmd": plain_mmd(baseline.scan.features, reading.features),
+def flat_check(baseline: Baseline, reading: Reading) -> tuple[bool, Signal, torch.Tensor]:
+    """The verdict on a flat folder, what a history takes from it, and the rows that the page shows."""
+    found = with_minority(baseline.compare(reading.scan, TASK, brief=True), reading.scan, baseline, TASK)
+    return found.drifted, Signal.of(found), found.novelty.topk(8).indices
+
+
+def detection(site: Site, rng: np.random.Generator, rivals: bool = True) -> Outcomes:
+    """Each pair and each fault counts once."""
+    fresh, classes = site.fresh, int(site.fresh.truth.max()) + 1
+    cases = [("another site", each.draw(100, rng)) for each in site.others.values()]
+    cases += [("a fault", site.stages[stage]) for stage in (2, 5) if site.split == "test"]
+    cases += [("no shift", fresh.draw(100, rng)) for _ in range(3)]
+    for _ in range(3):
+        kept = np.isin(fresh.truth, rng.permutation(classes)[: classes // 2])
+        cases.append(("half of the classes", fresh.rows(kept).draw(100, rng)))
+    for kind, reading in cases:
+        if len(reading.truth) >= 20:
+            others = dataeval_verdicts(site.reference.scan.features, reading.scan.features) if rivals else {}
+            yield kind, {"check": flat_check(site.baseline, reading)[0]} | others
+
+
+def cameras(site: Site, rng: np.random.Generator) -> Outcomes:
+    classes = dict(zip(site.reference.scan.indices.tolist(), site.reference.truth.tolist(), strict=True))
+    baseline = site.baseline.for_parts([str(classes[index]) for index in site.baseline.scan.indices.tolist()])
+
+    def verdict(reading: Reading, among: int = CAMERAS) -> bool | None:
+        return baseline.compare(reading.scan, TASK, level=RULES.level / among, brief=True).verdict
+
+    for _ in range(RUNS):
+        verdicts = [verdict(site.fresh.draw(OF_A_CAMERA, rng)) for _ in range(CAMERAS)]
+        yield "eight sound cameras", {"any named": any(verdicts), "any not judged": None in verdicts}
+        for other in site.others.values():
+            yield "one camera of another site", {"named": bool(verdict(other.draw(OF_A_CAMERA, rng)))}
+    labels = site.fresh.truth.unique()
+    for folder in (site.fresh.rows(site.fresh.truth == label) for label in labels):
+        if len(folder.truth) >= 20:
+            found = verdict(folder, len(labels))
+            yield "a class folder", {"named": bool(found), "not judged": found is None}
+
+
+def minority(site: Site, rng: np.random.Generator) -> Outcomes:
+    """Where test/ is too small for the folder, up to a third of train/ fills it, and leaves the reference."""
+    order = rng.permutation(len(site.reference.truth))
+    lacking = min(FLAT - len(site.fresh.truth), len(order) // 3) if site.split == "test" else 0
+    fresh = site.fresh.joined(site.reference.rows(order[:lacking]))
+    baseline, changed = Baseline.of(site.reference.rows(order[lacking:]).scan, TASK), round(MINORITY * len(fresh.truth))
+    for _ in range(DRAWS):
+        sound = fresh.draw(len(fresh.truth) - changed, rng)
+        yield "no minority", {"drift": flat_check(baseline, sound)[0]}
+        for other in site.others.values():
+            drifted, _, shown = flat_check(baseline, sound.joined(other.draw(changed, rng)))
+            found = drifted and int((shown >= len(sound.truth)).sum()) >= len(shown) / 2
+            yield "a tenth from another site", {"drift": drifted, "and half of those shown are of it": found}
+
+
+def history(site: Site, rng: np.random.Generator) -> Outcomes:
+    """A year of one camera's days; then drifts that grow for 30 days, after the year's first 30."""
+
+    def add(entries: list[Entry], reading: Reading) -> bool:
+        drifted, signal, _ = flat_check(site.baseline, reading)
+        date = datetime.date(2025, 1, 1) + datetime.timedelta(len(entries))
+        entries.append(next_entry(entries, signal, len(reading.truth), "", date, 1))
+        return drifted
+
+    def in_time(calm: list[Entry], days: Iterator[tuple[Reading, float]]) -> dict:
+        entries, costly = calm[:RAMP], False
+        for reading, cost in days:
+            if costly := cost >= COSTLY:
+                break
+            add(entries, reading)
+            if entries[-1].drifted:
+                break
+        return {"found in time": bool(entries[-1].drifted), "missed": costly}
+
+    year: list[Entry] = []
+    alone = sum(add(year, site.fresh.draw(OF_A_CAMERA, rng)) for _ in range(DAYS))
+    alarms = {
+        "alarms": len({each.since for each in year} - {None}),
+        "days of alarm": sum(each.drifted for each in year),
     }
+    yield "a year without drift", alarms | {"days of alarm without a history": alone}
 
+    def replaced(other: Reading, daily: int) -> Iterator[tuple[Reading, float]]:
+        for share in np.arange(1, RAMP + 1) / RAMP:
+            count, gap = rng.binomial(daily, share), site.fresh.right.mean() - other.right.mean()
+            yield site.fresh.draw(daily - count, rng).joined(other.draw(count, rng)), share * gap.item()
 
-def detection(readings: Readings, source: str, target: str, shift: str) -> list[dict]:
-    """From 100 images. A shift's cost is on the same images without it, and a pair's against the source's own."""
-    baseline, rng = Baseline.of(readings.source(source)[1], TASK), np.random.default_rng(0)
-    reading, labels = readings.target(source, target, shift)
-    own, own_labels = readings.target(source, source)
-    same = torch.isin(own.indices, reading.indices) if shift else slice(None)
-    cost = accuracy(own[same], own_labels[same]) - accuracy(reading, labels)
-    draws = [torch.from_numpy(rng.permutation(len(reading))[:100]) for _ in range(1 if shift else DRAWS)]
-    return [{"cost": cost} | verdict(baseline, reading[rows]) for rows in draws]
+    def failing() -> Iterator[tuple[Reading, float]]:
+        usual = site.fresh.right[site.fresh.scan.indices.argsort()]
+        for stage in (site.stages[day * STAGES // RAMP] for day in range(RAMP)):
+            yield stage.draw(OF_A_CAMERA, rng), (usual[stage.scan.indices] - stage.right).mean().item()
 
-
-def false_alarms(readings: Readings, source: str, kind: str) -> list[dict]:
-    """Fresh images of the source: 50, all, those of half of the classes, or frames of ten scenes."""
-    baseline, rng = Baseline.of(readings.source(source)[1], TASK), np.random.default_rng(0)
-    reading, labels = readings.target(source, source, "frames" * (kind == "frames"))
-    draws = [np.arange(len(labels))]
-    if kind == "50":
-        draws = [rng.permutation(len(labels))[:50] for _ in range(2 * DRAWS)]
-    elif kind == "mix":
-        classes = int(labels.max()) + 1
-        draws = [np.flatnonzero(np.isin(labels, rng.permutation(classes)[: classes // 2])) for _ in range(DRAWS)]
-    return [verdict(baseline, reading[torch.from_numpy(rows)]) for rows in draws if len(rows) >= 20]
-
-
-def fixes(readings: Readings, source: str, shift: str) -> list[dict]:
-    baseline, (reading, _) = Baseline.of(readings.source(source)[1], TASK), readings.target(source, source, shift)
-    found, images = baseline.compare(reading, TASK), readings.images(source, readings.split, shift)
-    scanner = Scanner(readings.model(source), warn_of_skip)
-    fix = find_fix(scanner, images, reading, baseline, found) if found.drifted else None
-    return [{"drifted": found.drifted, "fix": fix and fix.name}]
-
-
-def scaling(readings: Readings, count: int, teacher: str | None) -> dict:
-    """A whole check of `count` files, of up to 1,000 different crops of cartoons that the teacher has not seen."""
-    cartoons, rng = readings.images("pacs/cartoon", "train"), np.random.default_rng()
-    folder = readings.work / f"cartoons-{count}"
-    folder.mkdir(exist_ok=True)
-    for index in range(count):
-        path = Path(folder, f"{index}.jpg")
-        path.unlink(missing_ok=True)
-        if index < 1000:
-            x, y, side = rng.integers((0, 0, 120), (20, 20, 141))
-            picture = Image.fromarray(cartoons.read(index % len(cartoons))).crop((x, y, x + side, y + side))
-            picture.resize((160, 160)).save(path, quality=95)
-        else:  # decoders ignore what follows a JPEG, and it makes each file's content its own
-            path.write_bytes(Path(folder, f"{index % 1000}.jpg").read_bytes() + rng.bytes(8))
-    model, started = readings.model("pacs/photo"), time.process_time()
-    result = check(model, folder, reference=readings.data / "real/pacs/photo/train", teacher=teacher)
-    result.save(readings.work / "cartoons.html")
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
-    return {"images": count, "cpu_seconds": time.process_time() - started, "peak_mib": peak, "result": str(result)}
+    busy: list[Entry] = []
+    for _ in range(RAMP):
+        add(busy, site.fresh.draw(OF_A_BUSY_CAMERA, rng))
+    for daily, calm in ((OF_A_CAMERA, year), (OF_A_BUSY_CAMERA, busy)):
+        for other in [*site.others.values()] * RAMPS:
+            yield f"a growing share from another site, {daily} a day", in_time(calm, replaced(other, daily))
+    if site.split == "test":
+        yield "a growing fault", in_time(year, failing())
