@@ -142,12 +142,12 @@ def check(
     )
     call = ShellCall(
         images,
-        _flags(**inputs.model_flags(context), device=None if device == "auto" else device),
+        inputs.as_flags(**inputs.model_flags(context), device=None if device == "auto" else device),
         reference,
         is_saved(reference),
         str(labels) if labels else None,
-        _flags(file_column=file_column, label_column=label_column),
-        _flags(teacher=teacher, describe=describe) + ["--trust-names"] * trust_names,
+        inputs.as_flags(file_column=file_column, label_column=label_column),
+        inputs.as_flags(teacher=teacher, describe=describe) + ["--trust-names"] * trust_names,
         str(table) if table else None,
         result.call.keep_head,
     )
@@ -170,13 +170,3 @@ def check(
         say(str(result))
     if fail_on_drift and result.drifted is not False:
         raise Exit(DRIFT_EXIT_CODE if result.drifted else UNKNOWN_EXIT_CODE)
-
-
-def _flags(**values: Any) -> list[str]:
-    """The words that would give these options again."""
-    listed = {
-        name: value if isinstance(value, list) else [value] for name, value in values.items() if value is not None
-    }
-    return [
-        word for name, each in listed.items() for value in each for word in (f"--{name.replace('_', '-')}", str(value))
-    ]

@@ -63,6 +63,7 @@ def label(
     from unshift.labelling.server import listen, serve
     from unshift.labelling.session import Session, given_labels, new_classes
     from unshift.labelling.sheet import Sheet
+    from unshift.models.sealed import require_weights
 
     def next_command(adds_classes: bool) -> str:
         folders = [os.path.join(".", each) if each.startswith("-") else each for each in (reference, images) if each]
@@ -82,6 +83,7 @@ def label(
         if sheet.gone and not sheet.answers:
             raise UnshiftError(f"{output} labels other images than those of {opened.name}; choose another output.")
         loaded = inputs.open_model(context, device=device).plain
+        require_weights(loaded.module, "Labelling for adapt")
         loaded.task.require_classifier()
         if loaded.task == "multilabel":
             raise UnshiftError("The page gives each image one class, and this model gives it several labels.")

@@ -20,6 +20,7 @@ from unshift.drift.fixes import find_fix
 from unshift.drift.history import History
 from unshift.drift.minority import with_minority
 from unshift.drift.no_model import stand_in
+from unshift.drift.outliers import apart_from
 from unshift.drift.part import Part, judged
 from unshift.drift.reference import FORMAT, Reference, is_saved, load_reference, read_reference
 from unshift.drift.result import CheckResult, require_one_label
@@ -71,8 +72,9 @@ def check(
         progress: Show bars on stderr.
 
     Returns:
-        A result with `.drifted`, `.groups`, `.accuracy`, `.to_label(count)`, `.save_to_label(path, count)`,
-        `.to_dict()`, `.save(path)` and `.save_reference(path)`. It prints as a verdict.
+        A result with `.drifted`, `.groups`, `.accuracy`, `.outliers`, `.unknown_group`, `.to_label(count)`,
+        `.save_to_label(path, count)`, `.to_dict()`, `.save(path)` and `.save_reference(path)`. It prints as a
+        verdict.
 
     Example:
         >>> result = unshift.check(model, "this_week/", reference="train/")
@@ -117,6 +119,8 @@ def check(
             assessment = assess(
                 scanner, opened, sample, known, reference=usual, teacher=chosen, texts=texts, trust_names=trust_names
             )
+            if usual and assessment.outliers and not fix:
+                whole = apart_from(assessment.outliers, whole, opened, sample, usual, plain.task)
 
     runs = None
     if past and usual:

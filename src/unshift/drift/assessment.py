@@ -17,6 +17,7 @@ from unshift.evidence.gathering import from_scan, labels_of, with_teacher
 from unshift.evidence.outliers import believe_without, blank_frames
 from unshift.evidence.reshaping import among, widened
 from unshift.evidence.scan import MOST_IMAGES, Scan, Scanner
+from unshift.evidence.unknown_group import unknown_group
 from unshift.teacher import Teacher
 from unshift.teacher.names import Texts
 
@@ -36,6 +37,7 @@ class Assessment:
     teacher: list[str]
     labelled: int  # images in the folder, but for those that the model has learnt
     outliers: list[int]  # their indices. All of the above leave them out.
+    unknown_group: list[int]  # the indices of alike images that fit no class
 
     def most_telling(self, count: int) -> list[int]:
         """Their indices. A long list needs more images to choose from than the teacher saw."""
@@ -80,6 +82,7 @@ def assess(
     blank = blank_frames(scan, reference.baseline.scan if reference else None, scanner.model.classes)
     outliers, evidence = search_outliers(scan, unaided, evidence, known, blank, lambda: taught(scan))
     belief = believe_without(evidence, labels, outliers[: len(evidence)])
+    group = unknown_group(evidence, labels, blank[: len(evidence)])
     # Where all of a kind were tried, those that could not be read do not count.
     count = len(labelled) if len(known) <= MOST_IMAGES else len(known)
     folder = Folder(count, len(others) if len(images) <= MOST_IMAGES else len(images) - len(known))
@@ -94,6 +97,7 @@ def assess(
         teacher.names if teacher else [],
         folder.labelled - int((unaided.learnt & ~outliers)[: len(labelled)].sum()),
         sorted(scan.indices[outliers].tolist()),
+        sorted(scan.indices[: len(group)][group].tolist()),
     )
 
 

@@ -75,6 +75,20 @@ class Findings:
     def accuracy(self) -> Accuracy | None:
         return None if self.assessment is None else self.assessment.accuracy
 
+    @property
+    def outliers(self) -> list[int]:
+        return self.assessment.outliers if self.assessment else []
+
+    @property
+    def unknown_group(self) -> list[int]:
+        return self.assessment.unknown_group if self.assessment else []
+
+    def shown_file(self, index: int) -> str:
+        """Several folders may share no more than the root, so a path starts at its own folder's name."""
+        file = self.images.files[index] if self.images.files else str(index)
+        part = next((part for part in self.parts if part.folder and file.startswith(part.folder)), None)
+        return f"{part.name}/{file.removeprefix(part.folder)}" if part else file
+
     @cached_property
     def distinct(self) -> int:
         """The sample's images, with near-duplicates as one."""

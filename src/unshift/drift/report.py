@@ -17,6 +17,7 @@ from unshift.reporting import CHECK_REPORT, Thumbnail, thumbnail, write_page
 from unshift.reporting.environment import versions
 
 _CLASSES_SHOWN = 15
+_OUTLIERS_SHOWN = 16
 _TESTS = {
     "features": "The model's features",
     "statistics": "Image statistics",
@@ -43,6 +44,7 @@ def write_report(path: PathLike, findings: Findings, commands: list[str]) -> Non
         accuracy=wording.accuracy(findings),
         grounds=wording.grounds(findings),
         commands=commands,
+        of_no_class=[(title, text, _some(findings, indices)) for title, text, indices in wording.of_no_class(findings)],
         pairs=_most_changed(findings),
         trends=trends(findings),
         shares=findings.class_mix[:_CLASSES_SHOWN],
@@ -77,18 +79,20 @@ def _most_changed(findings: Findings) -> list[Pair]:
     )
     return [
         Pair(
-            shown(images, index, own[at], _shown_file(findings, index)),
+            shown(images, index, own[at], findings.shown_file(index)),
             shown(reference.images, row, theirs[at], reference.record.files[row]),
         )
         for at, (index, row) in enumerate(zip(examples.indices.tolist(), nearest.tolist(), strict=True))
     ]
 
 
-def _shown_file(findings: Findings, index: int) -> str:
-    """Several folders may share no more than the root, so a path starts at its own folder's name."""
-    file = findings.images.files[index] if findings.images.files else str(index)
-    part = next((part for part in findings.parts if part.folder and file.startswith(part.folder)), None)
-    return f"{part.name}/{file.removeprefix(part.folder)}" if part else file
+def _some(findings: Findings, indices: list[int]) -> list[Thumbnail]:
+    shown, count = [], min(len(indices), _OUTLIERS_SHOWN)
+    for index in (indices[step * len(indices) // count] for step in range(count)):
+        with suppress(UnshiftError):  # the file has gone since it was read
+            pixels = to_bytes(findings.images.read(index), findings.model.preprocessing.pixel_max)
+            shown.append(thumbnail(pixels, "", findings.shown_file(index)))
+    return shown
 
 
 def _facts(findings: Findings) -> dict[str, str]:

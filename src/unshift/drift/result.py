@@ -18,6 +18,7 @@ from unshift.evidence.accuracy import Accuracy
 from unshift.files import OutputKind, PathLike, atomic_output
 from unshift.models.task import Task
 from unshift.reporting import CHECK_REPORT
+from unshift.reporting.notebook import notebook_html
 
 _JSON = OutputKind("the result of a check", rb'\A\{\s*"drifted": (true|false|null),\s*"verdict"')
 
@@ -51,8 +52,12 @@ class CheckResult:
     @property
     def outliers(self) -> list[str]:
         """The files that seem to be of no class, among those that were read, as paths inside the folder."""
-        assessment = self.findings.assessment
-        return [_file(self.findings.images, index) for index in (assessment.outliers if assessment else ())]
+        return [_file(self.findings.images, index) for index in self.findings.outliers]
+
+    @property
+    def unknown_group(self) -> list[str]:
+        """Files that are alike and seem to fit no class, so that they may be of one that the model lacks."""
+        return [_file(self.findings.images, index) for index in self.findings.unknown_group]
 
     def to_label(self, count: int) -> list[str]:
         """The files most worth labelling, best first, as paths inside the folder. Labelled ones are left out."""
@@ -105,6 +110,8 @@ class CheckResult:
             "class_mix_changed": comparison and comparison.passes("class_mix"),
             "accuracy": self.accuracy and self.accuracy._asdict(),
             "grounds": wording.grounds(findings),
+            "outliers": list(map(findings.shown_file, findings.outliers)),
+            "unknown_group": list(map(findings.shown_file, findings.unknown_group)),
             "next_step": {"kind": step.kind, "reason": step.reason, "commands": commands},
             "tests": comparison
             and {name: each._asdict() | {"fired": findings.fired(name)} for name, each in comparison.effects.items()},
@@ -126,11 +133,15 @@ class CheckResult:
         lines = [
             wording.verdict(findings),
             f"Accuracy: {wording.accuracy(findings)} {wording.grounds(findings)}",
+            *(f"{title}: {text}" for title, text, _ in wording.of_no_class(findings)),
             f"Next: {findings.step.reason}",
         ]
         return "\n".join([*lines, *(f"  {command}" for command in self.call.commands(findings.step))])
 
     __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        return notebook_html(str(self), self.save)
 
 
 def result_kind(path: PathLike) -> OutputKind:

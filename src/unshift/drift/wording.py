@@ -91,3 +91,19 @@ def grounds(findings: Findings) -> str:
     elif assessment.labelled and found.high - found.low > RULES.wide_range:
         sentences.append("More labels would narrow the range.")
     return " ".join(sentences)
+
+
+def of_no_class(findings: Findings) -> list[tuple[str, str, list[int]]]:
+    """A title, a sentence and the images' indices, for the outliers and for a group that may be a new class."""
+    found = []
+    if outliers := findings.outliers:
+        count, example = _counted(len(outliers), "image"), findings.shown_file(outliers[0])
+        found.append(("Outliers", f"The accuracy leaves out {count} of no class, such as {example}.", outliers))
+    if group := findings.unknown_group:
+        example = findings.shown_file(group[0])
+        text = (
+            f"At least {len(group):,} images are alike and seem to fit no class, such as {example}. "
+            "If they are a new one, name it in `unshift label`."
+        )
+        found.append(("Unknown group", text, group))
+    return found
