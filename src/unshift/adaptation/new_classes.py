@@ -38,7 +38,7 @@ def with_more_classes(model: Model, names: list[str]) -> Model:
     head = network.classifier
     if type(head) is not nn.Linear or set(head.state_dict()) != {"weight", "bias"}:
         raise UnshiftError(f"{model.name} does not end in one linear layer with a bias, so it cannot get more classes.")
-    weight, bias, task = head.weight, head.bias, model.task
+    weight, bias, task = head.weight.detach(), head.bias.detach(), model.task
     if task == "binary":
         if task.activated:
             raise UnshiftError(f"{model.name} ends in a sigmoid, which has two classes; load it without that layer.")

@@ -88,8 +88,8 @@ def evaluate(
     """
     if len(labels or ()) > len(images):
         raise BadParameter("give at most one for each of IMAGES.", param_hint="--labels")
-    count, paths = _sample(sample), [*(labels or [None])]
-    tables = [inputs.label_table(path, file_column, label_column) for path in paths]
+    count, tables = _sample(sample), [inputs.label_table(path, file_column, label_column) for path in labels or ()]
+    tables = tables or [inputs.label_table(None, file_column, label_column)]
 
     from unshift import distributed, evaluation
     from unshift.evaluation.methods import DEFAULT_METHODS

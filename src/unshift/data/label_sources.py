@@ -39,7 +39,8 @@ def labelled_by(images: ImageSet, labels: Labels, multilabel: bool, classes: Seq
             f"{_name(labels)}, such as {example}.",
             stacklevel=2,
         )
-    named = {index: [name for name in names if not is_none(name, classes)] for index, names in found.items()}
+    none = {name for name in set().union(columns, *found.values()) if is_none(name, classes)}
+    named = {index: [name for name in names if name not in none] for index, names in found.items()}
     kept = {index: names for index, names in named.items() if names or multilabel}
     if not kept:
         raise UnshiftError(f"Every label in {_name(labels)} is {NONE}; some images need a class.")
@@ -48,7 +49,7 @@ def labelled_by(images: ImageSet, labels: Labels, multilabel: bool, classes: Seq
     if len(kept) < len(images):
         images = images.subset(list(kept))
     if multilabel:
-        return with_label_sets(images, list(kept.values()), [name for name in columns if not is_none(name, classes)])
+        return with_label_sets(images, list(kept.values()), [name for name in columns if name not in none])
     return with_labels(images, [names[0] for names in kept.values()])
 
 
@@ -88,7 +89,7 @@ def _joined(
     written = (name for entry in entries for name in entry.names or ())
     spelling = one_spelling(written, columns or classes, _name(labels))
     found: dict[int, list[str]] = {}
-    gone = []
+    gone: list[str] = []
     for (where, file, names), indices in zip(entries, matches, strict=True):
         if not indices and (gone or is_sheet(labels)):
             gone.append(file)

@@ -71,10 +71,8 @@ class FolderEvaluations:
 
     def __repr__(self) -> str:
         widths = [max(map(len, column)) for column in zip(*self.table, strict=True)]
-        aligned = [str.ljust, str.ljust, str.rjust, str.rjust, str.rjust]
-        lines = (
-            "  ".join(align(*each) for align, *each in zip(aligned, row, widths, strict=True)) for row in self.table
-        )
+        form = "  ".join(f"{{:{side}{width}}}" for side, width in zip("<<>>>", widths, strict=True))
+        lines = (form.format(*row) for row in self.table)
         return "\n".join([self.verdict, "", *lines, *self.notes])
 
     def _repr_html_(self) -> str:
@@ -116,8 +114,9 @@ def evaluate_folders(
         raise UnshiftError("The table of several folders is about the images as given; corrupt one folder at a time.")
     results = {}
     for place, (name, folder) in enumerate(zip(_names(folders), folders, strict=True), 1):
-        own = {"labels": tables.get(Path(folder)), "resume": resume and f"{resume}.{place}"}
-        results[name] = evaluate(models, folder, **{"corruptions": "none"} | options | own)
+        own: dict[str, Any] = {"labels": tables.get(Path(folder)), "resume": resume and f"{resume}.{place}"}
+        own["corruptions"] = "none"
+        results[name] = evaluate(models, folder, **(options | own))
     return FolderEvaluations(results)
 
 

@@ -93,7 +93,7 @@ class Rules:
     close_group_likeness: float = 0.9
     group_deviations: float = 3.0
     fewest_of_a_group: int = 5  # distinct images. Fewer would not be enough to learn a class from.
-    # A frame is blank under this share of the median contrast. Faint defects on steel have several times as much.
+    # A frame is blank under this share of the median contrast. The faintest real photos have twice as much.
     blank_contrast: float = 0.05
     # More labels add little once a round of them changes under this share of the other images' guesses.
     settled: float = 0.02
