@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import re
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
@@ -38,10 +39,11 @@ def find_subfolders(images: ImageSet, given: object) -> list[Subfolder]:
     if root and listed and all(isinstance(each, str | os.PathLike) and os.path.isdir(each) for each in listed):
         paths = list(dict.fromkeys(Path(os.path.abspath(each)) for each in listed))
         starts = [f"{path.relative_to(root).as_posix()}/" if root in path.parents else "" for path in paths]
-        return [
-            Subfolder(name, start, [index for index, file in enumerate(files) if file.startswith(start)])
-            for name, start in zip(_short_names(paths), starts, strict=True)
-        ]
+        inside: dict[str, list[int]] = {start: [] for start in starts}
+        for index, file in enumerate(files):
+            for start in inside.keys() & {"", *(file[: slash.end()] for slash in re.finditer("/", file))}:
+                inside[start].append(index)
+        return [Subfolder(name, start, inside[start]) for name, start in zip(_short_names(paths), starts, strict=True)]
     wrapper, members = _wrapper(files), defaultdict[str, list[int]](list)
     if root and isinstance(given, str | os.PathLike) and os.path.isdir(given):  # a camera may have sent nothing
         members |= {each.name: [] for each in Path(root, wrapper).iterdir() if _is_empty_folder(each)}
