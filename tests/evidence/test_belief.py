@@ -143,3 +143,10 @@ def test_samples_meet_both_cameras_and_every_class():
     labels = np.zeros(1000, dtype=np.int64)
     labels[[3, 500]] = 1, 2
     assert {3, 500} <= set(even_sample(1000, 20, labels))
+
+
+@pytest.mark.parametrize(("signal", "grounded"), [(1.0, False), (4.0, True)])
+def test_a_teacher_that_names_only_a_few_classes_must_be_sure_of_them(signal, grounded):
+    two = TRUTH % 2
+    names = 2 * signal * torch.nn.functional.one_hot(two, 5) + 0.2 * torch.randn(300, 5)
+    assert believe(evidence(logits(two), clusters(two), names=names, trust_names=True)).grounded == grounded

@@ -59,11 +59,12 @@ def objection_to_names(evidence: Evidence, rules: Rules = RULES) -> str | None:
 
 def unsure(names: Tensor, rules: Rules = RULES) -> str | None:
     """Why these zero-shot logits cannot be grounds, which a few images are enough to show."""
-    chance = 1 / int(names[0].isfinite().sum())
-    if class_shares(names.argmax(1), 1).max() >= rules.one_class:
+    told, shares = int(names[0].isfinite().sum()), class_shares(names.argmax(1), 1)
+    if shares.max() >= rules.one_class:
         return "lead the teacher to give nearly all images one class"
-    sure = names.softmax(1).amax(1).mean() >= chance + rules.least_confidence * (1 - chance)
-    return None if sure else "leave the teacher unsure"
+    narrow = torch.special.entr(shares).sum().exp() < min(told / 2, rules.few_classes)
+    needed = 1 / told + (rules.narrow_confidence if narrow else rules.least_confidence) * (1 - 1 / told)
+    return None if names.softmax(1).amax(1).mean() >= needed else "leave the teacher unsure"
 
 
 def misfit(classes: Tensor, said: Tensor, count: int, rules: Rules = RULES) -> str | None:

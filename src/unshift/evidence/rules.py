@@ -52,6 +52,10 @@ class Rules:
     least_coherence: float = 0.45
     least_confidence: float = 0.5  # of the way from chance to certainty
     one_class: float = 0.9
+    # A teacher that does not know the classes falls back on a few: under half, and under this many. A folder may
+    # really hold so few, but then the teacher is sure.
+    few_classes: int = 6
+    narrow_confidence: float = 0.88
     # A model that is more coherent than the teacher by this much knows the classes better.
     most_behind: float = 0.1
     # The names must fit the source's labels by this kappa, or else the model's scores by this rank correlation.
