@@ -137,9 +137,12 @@ def student_candidate(
             with seeded(seed, 2, number, device=student.device):
                 relabel(number - 1)
                 student.train(steps, advance)
-            if votes and _WARM_UP_ROUNDS <= number < len(student.rounds):
-                for kept, new in zip(latest, lesson.domain.read(student.student), strict=True):
-                    kept.copy_((new if kept is latest.logits else narrowed(new)).nan_to_num(0, 0, 0))
+                if votes and _WARM_UP_ROUNDS <= number < len(student.rounds):
+                    voter = student.network
+                    if number == _WARM_UP_ROUNDS and belief.same_mix:  # its BatchNorm has not met the target yet
+                        voter = pool_batch_norm(voter, lesson.domain)
+                    for kept, new in zip(latest, lesson.domain.read(voter), strict=True):
+                        kept.copy_((new if kept is latest.logits else narrowed(new)).nan_to_num(0, 0, 0))
             if state.due or number == len(student.rounds):
                 state.save(parts, {"rounds": number})
 
