@@ -10,7 +10,7 @@ from unshift.evidence.asking import most_telling
 from unshift.evidence.belief import believe
 from unshift.evidence.choice import OldSite, Plan, choose, make_plan
 from unshift.evidence.domain import even_sample
-from unshift.evidence.evidence import LABELS, NAMES, Labels
+from unshift.evidence.evidence import EARLY, LABELS, NAMES, PLAIN, POOLED, Labels
 from unshift.evidence.opinions import misfit
 from unshift.evidence.wording import grounds
 
@@ -84,6 +84,14 @@ def test_another_mix_is_not_taken_for_a_bias(truth):
     belief = believe(evidence(logits(truth, signal=2), clusters(truth), source=source()))
     assert not belief.same_mix
     assert share_right(belief.probabilities, truth) > 0.97
+
+
+@pytest.mark.parametrize(("truth", "wanted"), [(TRUTH, Plan.POOL), (TRUTH * 0, Plan.KEEP_ONE_CLASS)])
+def test_a_new_style_is_pooled_unless_the_model_is_sure_of_one_class(truth, wanted):
+    found = evidence(logits(truth, signal=8), clusters(truth), moves=torch.tensor([0.5, 0.02]))
+    variants = dict.fromkeys((PLAIN, EARLY, POOLED), found.models[PLAIN])
+    assert plan(believe(replace(found, models=variants))) is wanted
+    assert plan(believe(replace(found, models=variants, moves=found.moves.flip(0)))) is not Plan.POOL
 
 
 def test_a_few_labels_rescue_a_model_that_knows_nothing_and_leave_a_good_one():

@@ -23,6 +23,7 @@ class Plan(Enum):
     POOL = "The images differ in style from those that the model knows, and seem to have its mix of classes."
     KEEP_AS_GOOD = "Nothing that could be learnt is clearly better than the model's own answers."
     KEEP_NO_DRIFT = "The images are like those of the source."
+    KEEP_ONE_CLASS = "It gives every image one class. Only labels or the source can show whether that is right."
     KEEP_NO_GROUNDS = "Nothing shows that a change would help."
 
 
@@ -58,6 +59,8 @@ def make_plan(belief: Belief, drifted: bool | None, rules: Rules = RULES) -> Pla
         return Plan.LEARN
     if evidence.source is not None:
         return Plan.KEEP_NO_DRIFT if drifted is False else Plan.LEARN_FROM_SOURCE
+    if not evidence.small and evidence.logits.softmax(1).mean(0).max() >= rules.sure_of_one_class:
+        return Plan.KEEP_ONE_CLASS
     return Plan.POOL if pooling_helps(evidence, rules) else Plan.KEEP_NO_GROUNDS
 
 

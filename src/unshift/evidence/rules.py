@@ -71,6 +71,8 @@ class Rules:
     same_mix_weights: tuple[float, ...] = (6.02, 1.39, 1.77, -4.44)
     # They weigh each case by what is at stake, so at even odds the expected gain is zero.
     least_chance: float = 0.5
+    # A model this sure of one class may have collapsed, or see a day of good parts, which pooling would ruin.
+    sure_of_one_class: float = 0.98
     # On digits, whose pixels show which are alike, pooling is also kept if it raises coherence by this much.
     pooled_lead: float = 0.15
     # Any way to split a folder of one class gains coherence, so there the groups must be this clear.
