@@ -41,7 +41,8 @@ def test_tuning_reports_what_it_measured(calibrate):
 
 @pytest.mark.parametrize(("arguments", "cause"), [(("--shifts", "fogg"), "'fog'"), (("--limit", 3), "images")])
 def test_tuning_that_cannot_work_is_refused_before_the_model_is_loaded(arguments, cause, calibrate):
-    assert cause in refusal(*calibrate, "--tune", *arguments, "--model", "absent")
+    without_model = [word for word in calibrate if word not in MODEL]
+    assert cause in refusal(*without_model, "--tune", *arguments, "--model", "absent")
 
 
 def test_shifts_without_tune_are_not_ignored(calibrate):

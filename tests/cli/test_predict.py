@@ -147,7 +147,8 @@ def test_a_model_without_a_calibration_runs_plain_and_says_so(clean_pictures, ca
     ],
 )
 def test_refusals(arguments, cause, clean_pictures, calibrated):
-    assert cause in refusal("predict", clean_pictures, *calibrated, *arguments)
+    flags = dict(zip(calibrated[::2], calibrated[1::2], strict=True)) | dict([arguments])
+    assert cause in refusal("predict", clean_pictures, *(word for pair in flags.items() for word in pair))
 
 
 @pytest.mark.parametrize("arguments", [("--size", "big"), ("--mean", "a,b"), ("--batch-size", 0)])

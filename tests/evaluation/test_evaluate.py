@@ -228,6 +228,7 @@ def test_out_of_memory_names_the_method_and_the_way_out(monkeypatch, error):
     def backward(*_):
         raise error
 
+    trained()  # once, before training fails too
     monkeypatch.setattr(torch.Tensor, "backward", backward)
     with pytest.raises(UnshiftError, match="tent method ran out of memory on batches of 16; give a smaller --batch"):
         evaluate()

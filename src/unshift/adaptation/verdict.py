@@ -14,8 +14,8 @@ from unshift.evidence.choice import OldSite, gain_draws
 from unshift.evidence.rules import RULES
 
 _LABEL = (
-    "Label {}images: `unshift check` with --to-label {} chooses them, and adapt takes the table as --target-labels "
-    "(to_label and target_labels= in Python)."
+    "Label about {} {}images with `unshift label`, or list them with check's --to-label, and pass the table as "
+    "--target-labels (to_label and target_labels= in Python)."
 )
 _UNPROTECTED = (
     "Unprotected, so the model may now be worse there. To keep both sites, give the training folder before the new one "
@@ -55,7 +55,7 @@ def give_verdict(search: Search, chosen: Candidate, reason: str, tested: Tested 
     advice = None
     if not tested and (after is None or after.high - after.low > RULES.wide_range or ship is None):
         more, count = "more " * bool(search.problem.known), RULES.labels_to_ask(belief.evidence.classes)
-        advice = None if search.drifted is False and not changed else _LABEL.format(more, count)
+        advice = None if search.drifted is False and not changed else _LABEL.format(count, more)
     evidence = (
         " ".join(wording.grounds(belief) + _remarks(search, chosen)) or "There is none but the model's own answers."
     )

@@ -13,6 +13,10 @@ from unshift.drift.fixes import Fix
 from unshift.evidence.accuracy import Accuracy
 from unshift.evidence.rules import RULES
 
+_LABEL = (
+    "Label a few images, here or on the page of `unshift label`. They show the accuracy, and adapt learns from them."
+)
+
 
 class Step(NamedTuple):
     kind: str  # the manual lists them
@@ -48,7 +52,7 @@ def choose_step(
         why = "it is the method for several labels an image" if multilabel else "it helped on a sample"
         return Step("calibrate", f"Correct each image with NP-C: {why}, and needs only the clean images.")
     if wide and not failing and labelled < (wanted := RULES.labels_to_ask(classes)):
-        return Step("label", "Label a few images. They show the accuracy, and adapt can learn from them.", wanted)
+        return Step("label", _LABEL, wanted)
     if drifted is False:
         return Step("adapt", "Adapt the model: the images look as usual, but it gets too many of them wrong.")
     return Step("adapt", "Adapt the model to these images.")
