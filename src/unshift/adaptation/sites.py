@@ -10,6 +10,7 @@ from torch.fft import fftfreq, irfft2, rfft2, rfftfreq
 from unshift.adaptation.views import uniform, warp
 from unshift.evidence.domain import Domain
 from unshift.evidence.graph import class_shares, directions, group_means
+from unshift.evidence.rules import RULES
 from unshift.models.network import Network, encode
 
 _BANDS = 12  # of frequency, each half an octave wide
@@ -62,7 +63,7 @@ def relative_size(network: Network, source: Domain, target: Domain) -> float:
         similarity = features(0, max(1.0, zoom)) @ features(1, max(1.0, 1 / zoom)).T
         return (similarity.amax(0).mean() + similarity.amax(1).mean()).item()
 
-    return max(_ZOOMS, key=match)
+    return max(_ZOOMS, key=lambda zoom: match(zoom) + RULES.zoom_margin * (zoom == 1))
 
 
 def _zoomed(images: Tensor, zoom: float) -> Tensor:

@@ -113,6 +113,8 @@ class Rules:
     student_allowance: float = 0.025
     # What the old site may lose, beyond the noise of its held-out images.
     most_lost: float = 0.02
+    # Zooming also smooths, which alone can raise the match of two sites by 0.05. Another size raises it by 0.25.
+    zoom_margin: float = 0.12
     # A class with fewer distinct images gets made-up ones, or the head would forget it.
     fewest_of_a_class: int = 4
 
