@@ -1,5 +1,7 @@
 import threading
+from dataclasses import replace
 from itertools import count, islice
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -36,6 +38,35 @@ def test_images_keep_their_order_and_bad_ones_are_reported(workers):
 def test_a_bad_image_raises_unless_someone_is_told():
     with pytest.raises(UnshiftError, match="Cannot read 2"):
         list(load_batches(numbered(4, bad={2}), UNSCALED, 2))
+
+
+def test_a_gpu_gets_bytes_from_pinned_memory_and_is_not_waited_for(monkeypatch):
+    copies = []
+
+    def pinned(values):
+        def send(device, **options):
+            copies.append((values.dtype, device.type, options))
+            return values
+
+        return mock.Mock(to=send)
+
+    monkeypatch.setattr(torch.Tensor, "pin_memory", pinned)
+    (batch,) = load_batches(numbered(3), UNSCALED, 3, device=torch.device("cuda"))
+    assert copies == [(torch.uint8, "cuda", {"non_blocking": True})]
+    assert batch.inputs.mean((1, 2, 3)).round().tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize(("sizes", "most_opened"), [(10**6, 110), (1000, 700), (1, 5000)])
+def test_a_sample_of_a_large_folder_goes_by_content_and_opens_few_files(sizes, most_opened):
+    rng = np.random.default_rng(0)
+    keys, lengths = rng.integers(2**63, size=5000).tolist(), rng.integers(sizes, size=5000)
+    key = mock.Mock(side_effect=keys.__getitem__)
+    images = replace(numbered(5000), content_key=key, file_size=lengths.__getitem__)
+    chosen = images.sample(100)
+    assert len(set(chosen)) == 100 <= key.call_count <= most_opened
+    renamed = rng.permutation(5000)
+    assert renamed[images.subset(renamed).sample(100)].tolist() == chosen.tolist()
+    assert lengths[chosen[:30]].mean() == pytest.approx(lengths.mean(), rel=0.3)  # and not the 30 smallest
 
 
 def test_work_runs_ahead_of_the_consumer_but_only_so_far():

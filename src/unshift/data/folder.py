@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from unshift.data.image_files import image_set
-from unshift.data.images import is_image_file
+from unshift.data.images import has_image_suffix, is_image_file
 from unshift.data.imageset import ImageSet
 from unshift.data.label_sources import Labels, labelled_by
 from unshift.data.labels import with_label_sets, with_labels
@@ -136,9 +136,9 @@ def _image_files(folder: Path, prefix: str, ancestors: frozenset[Path], others: 
         for entry in entries:
             if entry.name.startswith(".") or entry.name in _SYSTEM_FOLDERS:
                 continue
-            if os.path.isdir(entry):
+            if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():  # only a link needs a call to the system
                 yield from _image_files(Path(entry), f"{prefix}{entry.name}/", ancestors | {real}, others)
-            elif is_image_file(entry):
+            elif has_image_suffix(entry.name) or is_image_file(entry):
                 yield prefix + entry.name
             elif not _COMPANIONS.fullmatch(entry.name):
                 others.append(prefix + entry.name)

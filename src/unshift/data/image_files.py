@@ -10,7 +10,7 @@ from PIL import Image
 
 from unshift.data.images import ImageSource, decode, file_behind
 from unshift.data.imageset import NO_CONTENT, ImageSet, file_key, pixel_key
-from unshift.data.pixels import Decoded, DeepImage
+from unshift.data.pixels import Decoded, DeepImage, LargeImage
 from unshift.data.ranges import Peaks
 from unshift.errors import FolderError, UnshiftError
 from unshift.files import PathLike
@@ -31,7 +31,9 @@ def image_set(
     """The `files` in `root`, or the `sources` that go by those names. Grey images become RGB, unless `keep_grey`."""
     reader = _Reader(name, root, files, sources)
     read = reader.read if keep_grey else reader.read_rgb
-    return ImageSet(name, len(files), read, files=files, root=root, content_key=reader.content_key)
+    return ImageSet(
+        name, len(files), read, files=files, root=root, content_key=reader.content_key, file_size=reader.file_size
+    )
 
 
 class _Reader:
@@ -61,7 +63,9 @@ class _Reader:
 
     def read_rgb(self, index: int) -> Decoded:
         image = self.read(index)
-        return image if isinstance(image, DeepImage) or image.shape[2] == 3 else image.repeat(3, axis=2)
+        if isinstance(image, DeepImage) or image.shape[2] == 3:
+            return image
+        return LargeImage(image.picture.convert("RGB")) if isinstance(image, LargeImage) else image.repeat(3, axis=2)
 
     def content_key(self, index: int) -> int:
         source = self._source(index)
@@ -73,6 +77,15 @@ class _Reader:
                 return file_key(path) if path else pixel_key(decode(source, self._files[index]))
             except (OSError, ValueError):
                 return NO_CONTENT
+
+    def file_size(self, index: int) -> int:
+        source = self._source(index)
+        try:
+            with self._pillow_lock:
+                path = file_behind(source) if isinstance(source, Image.Image) else source
+            return os.path.getsize(path) if path else 0
+        except (OSError, ValueError):
+            return 0
 
     def _source(self, index: int) -> ImageSource:
         return self._sources[index] if self._sources else os.path.join(self._root or "", self._files[index])
@@ -94,7 +107,9 @@ class _Reader:
 
     def _sampled_peaks(self) -> dict[bool, Peaks]:
         """How bright the files without a declared range get: those of integers, and those of floats."""
-        images = ImageSet(self._name, len(self._files), self.read, content_key=self.content_key)
+        images = ImageSet(
+            self._name, len(self._files), self.read, content_key=self.content_key, file_size=self.file_size
+        )
         images = images.subset([at for at, file in enumerate(self._files) if not file.lower().endswith(_NEVER_DEEP)])
         peaks: dict[bool, dict[str, float]] = {False: {}, True: {}}
         for index in images.sample(_RANGE_SAMPLE):

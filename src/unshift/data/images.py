@@ -12,8 +12,8 @@ from PIL import Image, ImageCms
 from unshift.data import dicom, tiff
 from unshift.data.deep_formats import JPEG_SIGNATURE, Samples, read_deep, read_deep_jpeg
 from unshift.data.image_limits import TOO_LARGE, check_single, check_size
-from unshift.data.orientation import orientation_of, upright
-from unshift.data.pixels import Bytes, Decoded, DeepImage, to_bytes
+from unshift.data.orientation import orientation_of, upright, upright_picture
+from unshift.data.pixels import Bytes, Decoded, DeepImage, LargeImage, to_bytes
 from unshift.errors import UnshiftError, first_line, import_extra
 from unshift.files import PathLike
 
@@ -29,6 +29,7 @@ SUFFIXES = tuple(f"{_READABLE} {_DICOM} {_UNREADABLE}".split())
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVIF")
 _NAMES = f"{', '.join(_FORMATS)}, HEIC or DICOM"
 _HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"mif1", b"msf1")
+_LARGE = 2**20  # pixels
 
 
 def has_image_suffix(name: str) -> bool:
@@ -147,7 +148,8 @@ def _converted(image: Image.Image) -> Decoded:
     elif image.mode == "CMYK" and (inks := image.info.get("icc_profile")):
         screen = ImageCms.createProfile("sRGB")
         image = ImageCms.profileToProfile(image, BytesIO(inks), screen, outputMode="RGB") or image
-    return upright(np.atleast_3d(np.array(image if image.mode == mode else image.convert(mode))), orientation)
+    image = upright_picture(image if image.mode == mode else image.convert(mode), orientation)
+    return LargeImage(image) if image.width * image.height > _LARGE else np.atleast_3d(np.array(image))
 
 
 def _deep(samples: Samples, orientation: int) -> DeepImage:

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from unshift.data.pixels import Decoded, DeepImage
+from unshift.data.pixels import Decoded, DeepImage, to_levels
 from unshift.errors import UnshiftError
 from unshift.files import PathLike
 
@@ -18,6 +18,7 @@ Indices = Sequence[int] | NDArray[np.integer]
 
 NO_CONTENT = 0  # the key of whatever cannot be opened
 _BLOCK_BYTES = 2**16
+_MOST_HASHED = 2000  # of a folder, to sample it. A larger one is ranked by its files' sizes first.
 
 
 @dataclass(frozen=True)
@@ -34,12 +35,13 @@ class ImageSet:
     listed: Sequence[str] | None = None  # each path as the user wrote it, if the images came as a list
     content_key: Callable[[int], int] | None = None  # `key` as a number, where it needs no decoding
     assumed_classes: Sequence[str] | None = None  # each output's class, where a model without names left it to a guess
+    file_size: Callable[[int], int] | None = None  # in bytes, or 0 where no file holds the image
 
     def __len__(self) -> int:
         return self.count
 
     def subset(self, indices: Indices) -> "ImageSet":
-        key = self.content_key
+        key, size = self.content_key, self.file_size
         return replace(
             self,
             count=len(indices),
@@ -48,6 +50,7 @@ class ImageSet:
             files=None if self.files is None else [self.files[index] for index in indices],
             listed=None if self.listed is None else [self.listed[index] for index in indices],
             content_key=None if key is None else lambda at: key(int(indices[at])),
+            file_size=None if size is None else lambda at: size(int(indices[at])),
         )
 
     def unlabelled(self) -> "ImageSet":
@@ -71,10 +74,19 @@ class ImageSet:
         return replace(self, content_key=cache(self.content_key or self._pixel_key))
 
     def sample(self, count: int) -> NDArray[np.int64]:
-        """The indices of at most `count` images. Content alone decides which, and in what order; names do not."""
-        keys = np.fromiter((int(self.key(index)[-16:], 16) for index in range(len(self))), np.uint64, len(self))
-        count = min(count, len(self))
-        return np.argsort(keys, kind="stable")[np.arange(count) * len(self) // max(count, 1)]
+        """The indices of at most `count` images. Content alone decides which, and in what order; names do not.
+
+        They are evenly spaced in a ranking by size and then by key, so only the files of a chosen size are opened.
+        They come in the order of their keys, so the first few are a random sample too.
+        """
+        count, sizes, keys = min(count, len(self)), np.zeros(len(self), np.int64), np.zeros(len(self), np.uint64)
+        places = np.arange(count) * len(self) // max(count, 1)
+        if self.file_size and len(self) > _MOST_HASHED:
+            sizes[:] = [self.file_size(index) for index in range(len(self))]
+        for index in np.flatnonzero(np.isin(sizes, np.sort(sizes)[places])):
+            keys[index] = int(self.key(index)[-16:], 16)
+        chosen = np.lexsort((keys, sizes))[places]
+        return chosen[np.argsort(keys[chosen], kind="stable")]
 
     def _pixel_key(self, index: int) -> int:
         try:
@@ -103,7 +115,8 @@ def file_key(path: PathLike) -> int:
 
 def pixel_key(image: Decoded) -> int:
     if not isinstance(image, DeepImage):
-        return hashed(f"{image.dtype.str}{image.shape}".encode() + image.tobytes())
+        pixels = to_levels(image)
+        return hashed(f"{pixels.dtype.str}{pixels.shape}".encode() + pixels.tobytes())
     alpha = None if image.alpha is None else pixel_key(image.alpha)
     meaning = image.premultiplied, image.white_is_zero, image.declared_max, image.likely_max
     return hashed(repr((pixel_key(image.values), alpha, meaning)).encode())

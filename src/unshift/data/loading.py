@@ -2,13 +2,15 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
 from typing import TypeVar
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -26,7 +28,7 @@ _MOST_DEFAULT_WORKERS = 8
 
 @dataclass(frozen=True)
 class Batch:
-    inputs: Tensor  # normalised, on the CPU
+    inputs: Tensor  # normalised
     indices: NDArray[np.int64]  # each image's place in its ImageSet
 
 
@@ -37,10 +39,14 @@ def load_batches(
     *,
     workers: int | None = None,
     on_skip: OnSkip | None = None,
+    device: torch.device | None = None,
 ) -> Iterator[Batch]:
-    """The images in order, as the model takes them. An unreadable one raises, unless `on_skip` is there to be told."""
+    """The images in order, as the model takes them. An unreadable one raises, unless `on_skip` is there to be told.
+
+    They travel to `device` as bytes, and are normalised there. By default they stay on the CPU.
+    """
     for pixels, indices in load_pixels(images, preprocessing, batch_size, workers=workers, on_skip=on_skip):
-        yield Batch(preprocessing.normalise(pixels), indices)
+        yield Batch(preprocessing.normalise(pixels, device), indices)
 
 
 def load_pixels(
@@ -59,18 +65,20 @@ def load_pixels(
         except UnshiftError as error:
             return error
 
-    loaded = enumerate(map_ahead(load, range(len(images)), workers=workers, ahead=2 * batch_size))
-    while chunk := list(islice(loaded, batch_size)):
-        kept = {}
-        for index, result in chunk:
-            if not isinstance(result, UnshiftError):
-                kept[index] = result
-            elif on_skip is None or isinstance(result, FolderError):
-                raise result
-            else:
-                on_skip(index, result)
-        if kept:
-            yield np.stack(list(kept.values())), np.array(list(kept), dtype=np.int64)
+    # Closed here: after an error, the garbage collector could close it in one of the threads that it waits for.
+    with closing(map_ahead(load, range(len(images)), workers=workers, ahead=2 * batch_size)) as results:
+        loaded = enumerate(results)
+        while chunk := list(islice(loaded, batch_size)):
+            kept = {}
+            for index, result in chunk:
+                if not isinstance(result, UnshiftError):
+                    kept[index] = result
+                elif on_skip is None or isinstance(result, FolderError):
+                    raise result
+                else:
+                    on_skip(index, result)
+            if kept:
+                yield np.stack(list(kept.values())), np.array(list(kept), dtype=np.int64)
 
 
 def require_readable(images: ImageSet, read_indices: Indices) -> None:
@@ -106,7 +114,7 @@ def _cause(images: ImageSet, lost: NDArray[np.bool]) -> str:
 
 def map_ahead(
     function: Callable[[Item], Result], items: Iterable[Item], *, workers: int | None = None, ahead: int = 0
-) -> Iterator[Result]:
+) -> Generator[Result, None, None]:
     """`map` in threads, in order, with a bounded number of results waiting. Zero workers means no threads."""
     if workers is None:
         workers = min(_MOST_DEFAULT_WORKERS, os.cpu_count() or 1)

@@ -5,10 +5,16 @@ from contextlib import suppress
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageOps
 
 # For each orientation: whether to mirror, and then the quarter turns anticlockwise.
 _MOVES = {2: (True, 0), 3: (False, 2), 4: (True, 2), 5: (True, 1), 6: (False, 3), 7: (True, 3), 8: (False, 1)}
+
+
+def upright_picture(picture: Image.Image, orientation: int) -> Image.Image:
+    mirror, turns = _MOVES.get(orientation, (False, 0))
+    picture = ImageOps.mirror(picture) if mirror else picture
+    return picture.rotate(90 * turns, expand=True) if turns else picture
 
 
 def upright(pixels: NDArray, orientation: int) -> NDArray:

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from unshift.data import ranges
 from unshift.data.ranges import FAR_UNDER, FULL_RANGE, OVERSHOOT, Peaks
@@ -92,10 +93,23 @@ class DeepImage:
         raise ranges.unknown_range(self.name, peak, self.is_float, pixel_max)
 
 
-Decoded = Pixels | DeepImage  # a DeepImage where the file does not say what white is
+@dataclass(frozen=True)
+class LargeImage:
+    """An upright 8-bit picture that stays in Pillow until it is resized: a copy out and back doubles the time."""
+
+    picture: Image.Image  # grey or RGB
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.picture.height, self.picture.width, len(self.picture.getbands())
+
+
+Decoded = Pixels | LargeImage | DeepImage  # a DeepImage where the file does not say what white is
 
 
 def to_levels(image: Decoded, pixel_max: float | None = None) -> Pixels:
+    if isinstance(image, LargeImage):
+        return np.atleast_3d(np.array(image.picture))
     return image.scaled(pixel_max) if isinstance(image, DeepImage) else image
 
 

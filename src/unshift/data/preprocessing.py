@@ -7,10 +7,8 @@ import torch
 from PIL import Image
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, model_validator
 from torch import Tensor
-from torchvision.transforms import InterpolationMode
-from torchvision.transforms.functional import center_crop, resize
 
-from unshift.data.pixels import Decoded, Pixels, to_levels
+from unshift.data.pixels import Decoded, LargeImage, Pixels, to_levels
 
 MAX_SIDE = 4096
 _LUMA = np.array([[0.299], [0.587], [0.114]], dtype=np.float32)  # as in Pillow
@@ -50,35 +48,45 @@ class Preprocessing(BaseModel):
 
         An image that already has that size is not resampled: ImageNet-C files were cropped before they were corrupted.
         """
+        if isinstance(image, LargeImage):
+            return self._fit_picture(image.picture)
         pixels = to_levels(image, self.pixel_max)
         if pixels.shape == (*self.size, self.channels):
             return pixels
         if pixels.dtype == np.uint8:
-            picture = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-            picture = picture.convert("L" if self.channels == 1 else "RGB")
-            return np.array(self._resized(picture)).reshape(*self.size, self.channels)
+            return self._fit_picture(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels))
         if pixels.shape[2] > self.channels:
             pixels = pixels @ _LUMA
         planes = np.dstack([np.asarray(self._resized(Image.fromarray(plane))) for plane in np.moveaxis(pixels, 2, 0)])
         return planes.clip(0, 255).repeat(self.channels // planes.shape[2], axis=2)
 
+    def _fit_picture(self, picture: Image.Image) -> Pixels:
+        mode = "L" if self.channels == 1 else "RGB"
+        picture = self._resized(picture if picture.mode == mode else picture.convert(mode))
+        return np.array(picture).reshape(*self.size, self.channels)
+
     def _resized(self, picture: Image.Image) -> Image.Image:
-        if (picture.height, picture.width) == self.size:
+        """As torchvision's `Resize` and `CenterCrop`, whose import takes as long as torch's own."""
+        sides = picture.height, picture.width
+        if sides == self.size:
             return picture
-        scale_to = [self.short_side] if self.short_side else list(self.stretch_to or self.size)
-        picture = resize(picture, scale_to, InterpolationMode(self.interpolation))
-        if not self.crop_down:
-            return center_crop(picture, list(self.size))
-        top, left = (picture.height - self.size[0]) // 2, (picture.width - self.size[1]) // 2
+        height, width = self.stretch_to or self.size
+        if self.short_side:
+            height, width = (self.short_side * side // min(sides) for side in sides)
+        picture = picture.resize((width, height), Image.Resampling[self.interpolation.upper()])
+        top, left = self._half(height - self.size[0]), self._half(width - self.size[1])
         return picture.crop((left, top, left + self.size[1], top + self.size[0]))
+
+    def _half(self, margin: int) -> int:
+        """A negative margin is padded with black."""
+        if self.crop_down:
+            return margin // 2
+        return round(margin / 2) if margin > 0 else -(-margin // 2)
 
     def normalise(self, pixels: Pixels, device: torch.device | None = None) -> Tensor:
         """A (batch, height, width, channels) array as the model's contiguous (batch, channels, height, width) input."""
-        batch = (
-            torch.tensor(pixels, device=device)
-            .permute(0, 3, 1, 2)
-            .to(torch.float32, memory_format=torch.contiguous_format)
-        )
+        batch = _sent(torch.tensor(pixels), device).permute(0, 3, 1, 2)
+        batch = batch.to(torch.float32, memory_format=torch.contiguous_format)
         mean, std = self._statistics(batch)
         return (batch.flip(1) if self.bgr else batch).div_(255).sub_(mean).div_(std)
 
@@ -89,4 +97,13 @@ class Preprocessing(BaseModel):
         return pixels.flip(-3) if self.bgr else pixels
 
     def _statistics(self, like: Tensor) -> tuple[Tensor, Tensor]:
-        return like.new_tensor(self.mean).view(-1, 1, 1), like.new_tensor(self.std).view(-1, 1, 1)
+        both = torch.tensor([self.mean, self.std], dtype=like.dtype)
+        mean, std = _sent(both, like.device).view(2, -1, 1, 1)
+        return mean, std
+
+
+def _sent(values: Tensor, device: torch.device | None) -> Tensor:
+    """From pinned memory a copy joins the GPU's queue. Any other copy waits until the GPU is idle."""
+    if device is not None and device.type == "cuda":
+        return values.pin_memory().to(device, non_blocking=True)
+    return values.to(device)

@@ -12,7 +12,6 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
-import torchvision
 from torch import Tensor, nn
 
 from unshift.data.preprocessing import Preprocessing
@@ -59,6 +58,8 @@ def built_in(name: str, state: Mapping[str, Tensor]) -> Built:
 
 def from_torchvision(source: str, stored: Weights | None) -> Built:
     """`torchvision:NAME` with its default weights, or built for those of a file."""
+    import torchvision  # slow to import
+
     name, _, option = source.removeprefix("torchvision:").partition(",")
     known = torchvision.models.list_models(torchvision.models)
     if name not in known:
@@ -100,6 +101,8 @@ def from_torchvision(source: str, stored: Weights | None) -> Built:
 
 def _published_as(name: str, path: Path) -> Any:
     """torchvision's weights of which the file is the download, if any. Their name ends in the start of its SHA-256."""
+    import torchvision
+
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
     return next((each for each in torchvision.models.get_model_weights(name) if digest[:8] in each.url), None)

@@ -108,7 +108,9 @@ class Predictor:
             on_skip(indices[at], error)
 
         part, preprocessing = self.images.subset(indices), self.model.preprocessing
-        for batch in load_batches(part, preprocessing, self.batch_size, workers=self.workers, on_skip=skip):
+        device = placement(module)[0]
+        batches = load_batches(part, preprocessing, self.batch_size, workers=self.workers, on_skip=skip, device=device)
+        for batch in batches:
             logits, scores = self._forward(module, batch.inputs)
             answered = logits.isfinite().all(1).tolist()
             for at, values, usable in zip(batch.indices, self.columns.values(logits, scores), answered, strict=True):
