@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -6,6 +7,8 @@ import torch
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is first imported
+
+gc.set_threshold(*gc.get_threshold()[:2], 1000)  # as the command line does
 
 
 @pytest.fixture(autouse=True)

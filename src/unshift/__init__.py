@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     from unshift.inspection import describe
     from unshift.loading import load
     from unshift.models.model import Model
-    from unshift.npc import NPC, Calibration, PaperNPC, calibrate, tune
+    from unshift.npc import NPC, Calibration, PaperNPC, calibrate
+    from unshift.npc.tuning import tune
     from unshift.prediction import predict, write_predictions
     from unshift.training import train
 
@@ -76,7 +77,7 @@ _HOMES = {
     "predict": "prediction",
     "save_reference": "drift",
     "train": "training",
-    "tune": "npc",
+    "tune": "npc.tuning",
     "write_predictions": "prediction",
 }
 

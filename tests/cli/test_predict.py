@@ -120,11 +120,17 @@ def test_at_another_size_there_is_no_shift_score_and_both_sizes_are_named(clean_
     assert re.search("16x16.*32x32", result.stderr.splitlines()[-1])
 
 
-def test_redirected_rows_are_utf_8_whatever_the_locale(tmp_path):
+def test_one_image_waits_for_no_slow_library_and_its_row_is_utf_8_whatever_the_locale(calibrated, tmp_path):
     photos = save_pictures(tmp_path, ["猫.png"])
-    command = [sys.executable, "-m", "unshift", "predict", photos, *MODEL, *PREPROCESSING]
-    result = subprocess.run(command, env=os.environ | {"PYTHONIOENCODING": "cp1252"}, cwd=ROOT, capture_output=True)
-    assert rows(result.stdout.decode())[0]["file"] == "猫.png"
+    command = [sys.executable, "-m", "unshift", "predict", photos, *calibrated, "--force"]
+    environment = os.environ | {"PYTHONIOENCODING": "cp1252", "PYTHONPROFILEIMPORTTIME": "1"}
+    result = subprocess.run(command, env=environment, cwd=ROOT, capture_output=True)
+    (row,) = rows(result.stdout.decode())
+    (by_kernel,) = unshift.predict(unshift.load(build(), calibration=calibrated[-1]), photos, force=True)
+    assert (row["file"], float(row["confidence"])) == ("猫.png", pytest.approx(by_kernel["confidence"], abs=1e-4))
+    imported = {line.rpartition(b"|")[2].strip().decode("cp1252") for line in result.stderr.splitlines()}
+    assert "torch" in imported
+    assert not imported & {"torch._dynamo", "torchvision", "timm", "transformers", "numba", "scipy", "matplotlib"}
 
 
 def test_a_model_without_a_calibration_runs_plain_and_says_so(clean_pictures, calibrated):

@@ -14,7 +14,7 @@ from tests.data.pictures import picture
 from tests.models.nets import assert_same_function
 from unshift import UnshiftError
 from unshift.loading import load
-from unshift.models import processors
+from unshift.models import hub, processors
 from unshift.models.weights import WEIGHTS
 
 PHOTOS = [picture(height=70, width=84), picture(1, 93, 60), picture(2, 64, 71), picture(3, 50, 131)]
@@ -42,6 +42,13 @@ def save_timm(folder, classes=2, settings=None, safe=True, **config):
 def assert_same_logits(loaded, model):
     images = torch.randn(2, 3, 32, 32)
     torch.testing.assert_close(loaded(images).logits, model(images).logits)
+
+
+def test_no_weights_are_drawn_for_a_file_to_replace():
+    for config in (hub.timm_config("test_resnet"), hub.timm_config("test_vit"), vit().config.to_dict()):
+        state = torch.get_rng_state()
+        hub.from_config("any", config)
+        assert torch.equal(torch.get_rng_state(), state)
 
 
 @pytest.mark.parametrize("safe", [True, False])

@@ -55,12 +55,13 @@ def calibrate(
     from unshift.npc.calibration import FORMAT
     from unshift.npc.observer import IMAGES_KEPT
     from unshift.npc.ready import ready_calibration
-    from unshift.npc.tuning import check_tuning
 
     check_writable(output, FORMAT.output)
     clean, wanted = open_images(images, split="train", download=download, limit=limit), _shift_names(shifts)
     if tune:
-        check_tuning(len(clean), wanted)
+        from unshift.npc import tuning  # its shifts are slow to import
+
+        tuning.check_tuning(len(clean), wanted)
     earlier: Any = {None: "auto", "auto": "auto", "none": None}.get(start, start)
     if earlier not in ("auto", None):
         earlier = ready_calibration(earlier) or npc.Calibration.load(earlier)
@@ -77,7 +78,7 @@ def calibrate(
     if not is_main:
         return
     if tune:
-        calibration = npc.tune(
+        calibration = tuning.tune(
             loaded, calibration, clean, shifts=wanted, seed=seed, steps=steps, start=earlier, progress=True, **reading
         )
     calibration.save(output)

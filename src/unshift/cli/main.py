@@ -1,5 +1,7 @@
 """The `unshift` command: its subcommands, and the one place where errors become a sentence and an exit code."""
 
+import atexit
+import gc
 import inspect
 import io
 import os
@@ -110,4 +112,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # Windows gives a redirected stream its legacy code page
         sys.stdout.reconfigure(encoding="utf-8")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")  # it logs every retry; we report the outcome
+    # The libraries make a million objects that are never garbage. Searching them, at import and at exit, takes seconds.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(gc.freeze)
     app(prog_name="unshift")

@@ -1,6 +1,7 @@
 """`unshift predict`"""
 
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,6 +14,7 @@ from unshift.files import check_writable, is_stdout
 _IMAGES = "A folder, which is read recursively; image files; or a text file that lists them, with - for stdin."
 _FORMAT = "csv or jsonl. Default: jsonl if the output ends in .jsonl, and otherwise csv."
 _UNSURE = "Add a column that marks the images whose confidence is under X, from 0 to 1."
+_FEW = 16  # images, which take less time than loading a kernel
 
 
 def predict(
@@ -56,7 +58,7 @@ def predict(
     if append and not to_file:
         raise BadParameter("it needs --output.", param_hint="--append")
 
-    from unshift import distributed, prediction
+    from unshift import distributed, kernels, prediction
     from unshift.data.sources import open_images
     from unshift.prediction.tables import PREDICTIONS
 
@@ -65,7 +67,7 @@ def predict(
     opened = open_images(images[0] if len(images) == 1 and images != ["-"] else listed)
     loaded = inputs.open_model(context, calibration=calibration or "auto", device=device)
     skipped, rows = Skipped(), {}
-    with distributed.job():
+    with distributed.job(), kernels.uncompiled() if len(opened) <= _FEW else nullcontext():
         chosen: dict[str, Any] = {
             "top_k": top_k,
             "probabilities": probabilities,

@@ -15,7 +15,8 @@ from unshift.drift import check
 from unshift.files import PathLike, check_writable
 from unshift.loading import load
 from unshift.models.model import Model
-from unshift.npc import calibrate, tune
+from unshift.npc import calibrate
+from unshift.npc.tuning import tune
 from unshift.prediction import predict
 from unshift.training import train
 

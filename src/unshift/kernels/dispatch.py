@@ -1,6 +1,8 @@
 """Choose the fastest implementation that can run, be traced, or be differentiated."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from importlib.util import find_spec
 
@@ -8,11 +10,23 @@ import torch
 from torch import Tensor
 
 from unshift.errors import first_line
-from unshift.kernels import cpu, reference
+from unshift.kernels import reference
 from unshift.kernels.reference import Correction, Relu
 
 _HAS_TRITON = find_spec("triton") is not None
 _GPU_TYPES = (torch.float32, torch.float16, torch.bfloat16)
+_uncompiled = False
+
+
+@contextmanager
+def uncompiled() -> Iterator[None]:
+    """Plain torch corrects, in every thread: on a few images it is done before a kernel is loaded or compiled."""
+    global _uncompiled
+    before, _uncompiled = _uncompiled, True
+    try:
+        yield
+    finally:
+        _uncompiled = before
 
 
 def correct(planes: Tensor, correction: Correction, relu: Relu = Relu.NONE, *, overwrite: bool = False) -> Tensor:
@@ -30,16 +44,18 @@ def is_direct(images: Tensor) -> bool:
     """Whether a pass over these images is on the CPU, and nothing traces, transforms or differentiates it."""
     if torch.compiler.is_compiling() or torch.jit.is_tracing() or torch._C._are_functorch_transforms_active():
         return False
-    return type(images) is Tensor and images.is_cpu and not images.requires_grad
+    return type(images) is Tensor and images.is_cpu and not (images.requires_grad or _uncompiled)
 
 
 def _needs_reference(planes: Tensor, correction: Correction) -> bool:
-    if torch.compiler.is_exporting() or torch.jit.is_tracing():
+    if _uncompiled or torch.compiler.is_exporting() or torch.jit.is_tracing():
         return True
     if torch.is_grad_enabled() and (planes.requires_grad or correction.mix.requires_grad):
         return True
     if planes.is_cuda:
         return not (_HAS_TRITON and planes.dtype in _GPU_TYPES)
+    from unshift.kernels import cpu  # numba is slow to import
+
     return not (planes.is_cpu and cpu.takes(planes))
 
 
@@ -59,6 +75,8 @@ def _kernel(planes: Tensor, correction: Correction, relu: Relu, overwrite: bool)
 
         result = gpu.correct(planes, correction, relu, overwrite=overwrite)
     else:
+        from unshift.kernels import cpu
+
         result = cpu.correct(planes, correction, relu, overwrite=overwrite)
     return result if result is planes else _laid_out_like(planes, result)
 

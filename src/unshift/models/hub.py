@@ -11,12 +11,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import timm
-
 from unshift.data.preprocessing import Preprocessing
 from unshift.errors import UnshiftError, first_line, is_out_of_memory, unknown_name
 from unshift.models import processors
 from unshift.models.architectures import Built
+from unshift.models.blank import BlankWeights
 from unshift.models.classes import names_in
 from unshift.models.hub_files import HubFiles
 from unshift.models.matching import load_into
@@ -33,9 +32,9 @@ _LARGEST_ASSUMED_SIDE = 512
 
 
 def from_hub(name: str, *, pretrained: bool, classifier: bool = True) -> Built:
-    """A model of the Hugging Face hub, or in a folder with its layout."""
+    """A model of the Hugging Face hub, or in a folder with its layout. Unless `pretrained`, its weights are blank."""
     is_timms = name.startswith("timm/") and not Path(name).is_dir()
-    if is_timms and not pretrained and (name in timm_ids() or name[5:] in timm.list_models()):
+    if is_timms and not pretrained and _timm_knows(name):
         return from_config(name, timm_config(name[5:]))
     try:
         files = HubFiles(name)
@@ -54,17 +53,27 @@ def from_hub(name: str, *, pretrained: bool, classifier: bool = True) -> Built:
 
 
 def from_config(name: str, config: dict[str, Any], *, classifier: bool = True) -> Built:
-    """The architecture that a config.json describes, with random weights."""
+    """The architecture that a config.json describes, with blank weights."""
     with _explained(name):
         return (_timm if "architecture" in config else _transformers)(name, _portable(config), None, classifier)
 
 
+def _timm_knows(name: str) -> bool:
+    import timm  # slow to import, and transformers' models do without it
+
+    return name in timm_ids() or name[5:] in timm.list_models()
+
+
 def timm_ids() -> list[str]:
+    import timm
+
     return [f"timm/{name}" for name in timm.list_pretrained()]
 
 
 def timm_config(name: str) -> dict[str, Any]:
     """The config.json of one of timm's own models."""
+    import timm
+
     with _explained(name):
         if not timm.is_model(name):
             raise unknown_name("timm model", name, timm.list_models())
@@ -107,7 +116,9 @@ def _as_folder(config: dict[str, Any]) -> Iterator[str]:
 
 
 def _timm(name: str, config: dict[str, Any], weights: Path | None, classifier: bool) -> Built:
-    with _as_folder(config) as folder:
+    import timm
+
+    with _as_folder(config) as folder, BlankWeights():
         module = timm.create_model(f"local-dir:{folder}", pretrained=False)
     if weights is not None:
         if classifier and not module.num_classes:
@@ -117,6 +128,8 @@ def _timm(name: str, config: dict[str, Any], weights: Path | None, classifier: b
 
 
 def _timm_classes(module: Any) -> list[str]:
+    import timm
+
     names = module.pretrained_cfg.get("label_names")
     if isinstance(names, dict):  # by index, with gaps
         return [str(names.get(str(output), output)) for output in range(module.num_classes)]
@@ -137,7 +150,8 @@ def _transformers(name: str, config: dict[str, Any], weights: Path | None, class
     with quiet_transformers(), _as_folder(config) as folder:
         settings = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
         if weights is None:
-            module = auto(settings) if other else auto.from_config(settings, trust_remote_code=False)
+            with BlankWeights():
+                module = auto(settings) if other else auto.from_config(settings, trust_remote_code=False)
         else:
             module, report = auto.from_pretrained(
                 weights.parent, config=settings, weights_only=True, trust_remote_code=False, output_loading_info=True

@@ -14,7 +14,7 @@ from torch import nn
 
 from unshift.errors import UnshiftError, unknown_name
 from unshift.files import PathLike
-from unshift.models import processors
+from unshift.models import hub, processors, rebuilding, timm_training
 from unshift.models.architectures import BUILT_IN, Built, built_in, from_factory, from_torchvision
 from unshift.models.checkpoints import Notes, notes_in
 from unshift.models.classes import names_in
@@ -58,8 +58,6 @@ def build(
         if stored is not None:
             is_ours = built.config is not None and not isinstance(source, nn.Module)
             if is_ours:
-                from unshift.models import rebuilding  # timm is slow to import
-
                 built = rebuilding.as_trained(built, stored, size)
             load_into(built.module, stored, built.name)
             built, notes = _with_weights(replace(built, weights_file=stored.path.name), stored, is_ours)
@@ -105,8 +103,6 @@ def _described_by(stored: Weights) -> Built:
             raise UnshiftError(f"{stored.path} is for code of your own; use {how}.")
         return _from_name(name, stored)
 
-    from unshift.models import hub, timm_training  # timm is slow to import
-
     if record and record.config:
         return hub.from_config(record.architecture, record.config, classifier=record.task != "none")
     config = hub.timm_config(timm_training.model_name(stored.notes.timm or {}))
@@ -125,8 +121,6 @@ def _from_name(name: str, stored: Weights | None, classifier: bool = True) -> Bu
             return from_torchvision(name, stored)
         if re.search(r":[\w.]+$", name):
             return _with_own_settings(from_factory(name))
-
-    from unshift.models import hub  # timm is slow to import
 
     if is_folder or "/" in name or "\\" in name:
         return hub.from_hub(name, pretrained=stored is None, classifier=classifier)
@@ -174,12 +168,8 @@ def _with_weights(built: Built, stored: Weights, may_rebuild: bool) -> tuple[Bui
         return built, Notes()
     notes, preprocessing = stored.notes, None
     if notes.timm:
-        from unshift.models import timm_training  # timm is slow to import
-
         built = replace(built, preprocessing=(preprocessing := timm_training.preprocessing(notes.timm, built.module)))
     elif beside := _config_beside(stored):
-        from unshift.models import hub, rebuilding
-
         noted, own = notes_in(beside), None
         notes = Notes(noted.classes, noted.task)
         with suppress(UnshiftError):

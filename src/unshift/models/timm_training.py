@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from statistics import mean
 from typing import Any
 
-import timm
 from torch import nn
 
 from unshift.data.preprocessing import Preprocessing
@@ -27,6 +26,8 @@ def model_options(arguments: Arguments) -> dict[str, Any]:
 
 def preprocessing(arguments: Arguments, module: nn.Module) -> Preprocessing | None:
     """As the script prepares the images that it validates on."""
+    import timm  # slow to import
+
     name, channels = model_name(arguments), _channels(arguments)
     try:
         stock = timm.get_pretrained_cfg(name) if timm.is_model(name) else None

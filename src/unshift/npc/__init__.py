@@ -4,6 +4,5 @@ from unshift.npc.calibrating import calibrate
 from unshift.npc.calibration import Calibration
 from unshift.npc.fast import NPC
 from unshift.npc.paper import PaperNPC
-from unshift.npc.tuning import tune
 
-__all__ = ["NPC", "Calibration", "PaperNPC", "calibrate", "tune"]
+__all__ = ["NPC", "Calibration", "PaperNPC", "calibrate"]

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn.functional import conv2d, pad, pixel_shuffle, pixel_unshuffle
 
 from unshift import kernels
-from unshift.kernels import Correction, Relu, cpu_bands
+from unshift.kernels import Correction, Relu
 from unshift.modules import Constants
 
 INPUT = "input"  # the site's name; an activation's always has a colon
@@ -79,6 +79,8 @@ class BandTransform(Constants):
 
     def correct_directly(self, images: Tensor, correction: Correction) -> Tensor | None:
         """`forward` in the CPU kernels, for a pass that `is_direct`; None for images that they do not take."""
+        from unshift.kernels import cpu_bands  # numba is slow to import
+
         own: Any = self._buffers
         basis = cpu_bands.Basis(own["colours"], own["cosines"], own["pedestal"], own["floor"])
         if not cpu_bands.takes(images, basis):

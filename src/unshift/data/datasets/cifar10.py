@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import numpy as np
-from torchvision.datasets import CIFAR10
 
 from unshift.data.datasets.downloads import Download
 from unshift.data.datasets.reading import Block, checked_labels, reading
@@ -11,24 +10,27 @@ from unshift.errors import UnshiftError
 
 SHAPE = (32, 32, 3)
 
+_PICKLE_FOLDER = "cifar-10-batches-py"
 _RECORD_BYTES = 1 + 3 * 32 * 32
 _BINARY_FILES = {"train": "data_batch_[1-5].bin", "test": "test_batch.bin"}
 
 
 def expected(split: str) -> str:
-    return f"{_BINARY_FILES[split]} or the folder {CIFAR10.base_folder}"
+    return f"{_BINARY_FILES[split]} or the folder {_PICKLE_FOLDER}"
 
 
 def downloads(split: str) -> list[Download]:
-    return [Download([CIFAR10.url], f"md5:{CIFAR10.tgz_md5}", unpacks_to=CIFAR10.base_folder)]
+    from torchvision.datasets import CIFAR10  # slow to import
+
+    return [Download([CIFAR10.url], f"md5:{CIFAR10.tgz_md5}", unpacks_to=_PICKLE_FOLDER)]
 
 
 def read(root: Path, split: str) -> list[Block]:
     for folder in (root, root / "cifar-10-batches-bin"):
         if files := sorted(filter(Path.is_file, folder.glob(_BINARY_FILES[split]))):
             return [_from_records(file) for file in files]
-    for folder in (root / CIFAR10.base_folder, root.resolve()):
-        if folder.name == CIFAR10.base_folder and folder.is_dir():
+    for folder in (root / _PICKLE_FOLDER, root.resolve()):
+        if folder.name == _PICKLE_FOLDER and folder.is_dir():
             return [_from_pickles(folder, split)]
     return []
 
@@ -45,6 +47,8 @@ def _from_records(path: Path) -> Block:
 
 def _from_pickles(folder: Path, split: str) -> Block:
     """A pickle can run code. torchvision opens these only if their checksums are the official ones."""
+    from torchvision.datasets import CIFAR10
+
     try:
         dataset = CIFAR10(folder.parent, train=split == "train")
     except RuntimeError as error:

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from torchvision.datasets import MNIST
 
 from unshift.data.datasets.downloads import Download
 from unshift.data.datasets.reading import (
@@ -30,6 +29,8 @@ def expected(split: str) -> str:
 
 
 def downloads(split: str) -> list[Download]:
+    from torchvision.datasets import MNIST  # slow to import
+
     files = [(name, md5) for name, md5 in MNIST.resources if name.startswith(_PREFIXES[split])]
     return [Download([mirror + name for mirror in MNIST.mirrors], f"md5:{md5}") for name, md5 in files]
 

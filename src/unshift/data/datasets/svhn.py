@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import numpy as np
-from torchvision.datasets import SVHN
 
 from unshift.data.datasets.downloads import Download
 from unshift.data.datasets.matlab import read_arrays
@@ -17,6 +16,8 @@ def expected(split: str) -> str:
 
 
 def downloads(split: str) -> list[Download]:
+    from torchvision.datasets import SVHN  # slow to import
+
     url, _, md5 = SVHN.split_list[split]
     return [Download([url], f"md5:{md5}")]
 

@@ -6,7 +6,6 @@ from types import ModuleType
 
 import numpy as np
 from numpy.typing import NDArray
-from torchvision.datasets import USPS
 
 from unshift.data.datasets.downloads import Download
 from unshift.data.datasets.reading import (
@@ -33,6 +32,8 @@ def expected(split: str) -> str:
 
 
 def downloads(split: str) -> list[Download]:
+    from torchvision.datasets import USPS  # slow to import
+
     url, _, md5 = USPS.split_list[split]
     return [Download([url], f"md5:{md5}")]
 
