@@ -14,7 +14,8 @@ from tests.data.pictures import picture
 from tests.models.nets import assert_same_function
 from unshift import UnshiftError
 from unshift.loading import load
-from unshift.models import hub, processors
+from unshift.models import processors
+from unshift.models.hub import from_config, timm_config
 from unshift.models.weights import WEIGHTS
 
 PHOTOS = [picture(height=70, width=84), picture(1, 93, 60), picture(2, 64, 71), picture(3, 50, 131)]
@@ -45,9 +46,9 @@ def assert_same_logits(loaded, model):
 
 
 def test_no_weights_are_drawn_for_a_file_to_replace():
-    for config in (hub.timm_config("test_resnet"), hub.timm_config("test_vit"), vit().config.to_dict()):
+    for config in (timm_config("test_resnet"), timm_config("test_vit"), vit().config.to_dict()):
         state = torch.get_rng_state()
-        hub.from_config("any", config)
+        from_config("any", config)
         assert torch.equal(torch.get_rng_state(), state)
 
 
