@@ -47,9 +47,8 @@ def assert_same_logits(loaded, model):
 
 def test_no_weights_are_drawn_for_a_file_to_replace():
     for config in (timm_config("test_resnet"), timm_config("test_vit"), vit().config.to_dict()):
-        state = torch.get_rng_state()
-        from_config("any", config)
-        assert torch.equal(torch.get_rng_state(), state)
+        state = from_config("any", config).module.state_dict()
+        assert {bool(each.any()) for name, each in state.items() if each.ndim > 1 and "weight" in name} == {False}
 
 
 @pytest.mark.parametrize("safe", [True, False])

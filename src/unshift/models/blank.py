@@ -6,7 +6,7 @@ from typing import Any
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
-_DRAWS = frozenset({"uniform_", "normal_", "trunc_normal_", "kaiming_uniform_", "erfinv_"})
+_DRAWS = frozenset({"uniform_", "normal_", "kaiming_uniform_", "erfinv_"})
 
 
 class BlankWeights(TorchFunctionMode):
