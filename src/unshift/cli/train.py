@@ -21,12 +21,16 @@ def train(
         str | None,
         Option("--norm", metavar="KIND", help="For resnet20, batch (default) or group. For lenet, none or batch."),
     ] = None,
+    optimizer: Annotated[
+        str, Option("--optimizer", metavar="KIND", help="paper, or muon, which needs far fewer epochs.")
+    ] = "paper",
     epochs: Annotated[
         int | None,
         Option("--epochs", metavar="N", min=1, help="Default: the paper's. The rate's decays move with it."),
     ] = None,
     learning_rate: Annotated[
-        float | None, Option("--learning-rate", metavar="X", help="Default: 0.1 for resnet20, 0.001 for lenet.")
+        float | None,
+        Option("--learning-rate", metavar="X", help="Default: 0.1 for resnet20, 0.001 for lenet, 0.02 with muon."),
     ] = None,
     labels: options.Labels = None,
     file_column: options.FileColumn = None,
@@ -63,6 +67,7 @@ def train(
         labels=table,
         task=task,
         norm=norm,
+        optimizer=optimizer,
         epochs=epochs,
         learning_rate=learning_rate,
         batch_size=batch_size,

@@ -32,7 +32,9 @@ from unshift.training.seeding import seeded
 MNIST_RECIPE = Recipe(50, "sgd", 0.1, weight_decay=1e-4, decay_at=(25 / 50, 40 / 50))
 CIFAR_RECIPE = Recipe(300, "sgd", 0.1, weight_decay=1e-4, decay_at=(150 / 300, 225 / 300))
 LENET_STEPS = 10_000
+MUON_RATE, MUON_DECAY = 0.02, 0.01
 
+_OPTIMIZERS = ("paper", "muon")
 _NORMS = {"resnet20": ("batch", "group"), "lenet": ("none", "batch")}  # the default comes first
 
 
@@ -53,6 +55,7 @@ def train(
     labels: Labels | None = None,
     task: str = "multiclass",
     norm: str | None = None,
+    optimizer: str = "paper",
     epochs: int | None = None,
     learning_rate: float | None = None,
     batch_size: int = 128,
@@ -77,6 +80,7 @@ def train(
         labels: A table, a mapping or a list. By default, class folders give the labels.
         task: "multiclass", or "multilabel" for several labels an image.
         norm: For ResNet-20, "batch" (the default) or "group". For LeNet, "none" (the default) or "batch".
+        optimizer: "paper", or "muon" (Jordan et al. 2024), which needs far fewer epochs.
         epochs: In place of the recipe's, as is `learning_rate`. The rate's decays move with it.
         pixel_max: The value of white in deep images that declare none.
         on_skip: Is told of each unreadable file, which is then left out. Without it, such a file is an error.
@@ -88,6 +92,8 @@ def train(
         >>> model = unshift.train("photos/", epochs=30, output="resnet20.safetensors").model
     """
     norm, target = _checked_norm(architecture, norm), resolve_device(str(device))
+    if optimizer not in _OPTIMIZERS:
+        raise unknown_name("optimizer", optimizer, _OPTIMIZERS)
     learned = Task("multiclass" if task == "binary" else task)  # two classes get two outputs
     learned.require_classifier()
     if output is not None:
@@ -106,6 +112,8 @@ def train(
     recipe = CIFAR_RECIPE if colour else MNIST_RECIPE
     if architecture == "lenet":
         recipe = Recipe(math.ceil(LENET_STEPS / math.ceil(len(opened) / batch_size)))
+    if optimizer == "muon":
+        recipe = Recipe(recipe.epochs, "muon", MUON_RATE, weight_decay=MUON_DECAY)
     chosen = {"epochs": epochs, "learning_rate": learning_rate, "batch_size": batch_size}
     recipe = replace(recipe, **{name: value for name, value in chosen.items() if value is not None})  # type: ignore[arg-type]
 
@@ -114,8 +122,9 @@ def train(
         module = _build(architecture, norm, preprocessing.channels, len(classes))
     digits = all(name.isdecimal() for name in classes)  # a mirrored digit is not that digit
     own_state = beside(output, ".resume") if resume is None else None
+    layout = torch.contiguous_format if norm == "group" else torch.channels_last  # the faster for each norm
     history = fit(
-        module.to(target, memory_format=torch.channels_last),  # type: ignore[call-overload]
+        module.to(target, memory_format=layout),  # type: ignore[call-overload]
         inputs,
         torch.from_numpy(targets[kept]),
         recipe,
