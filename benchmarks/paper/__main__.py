@@ -39,6 +39,7 @@ def parse(words=None):
     add("--corrupted", type=Path, metavar="PATH", help="The official MNIST-C, CIFAR-10-C or ImageNet-C.")
     add("--model", nargs="+", help="Files from `unshift train`; for table3 and figure5, hub ids.")
     add("--fast", action="store_true", help="Use NPC at the paper's strength in place of PaperNPC and its sorts.")
+    add("--tune", action="store_true", help="For table1 and table2: also NP-C tuned on held-out shifts.")
     add("--sample", type=int, metavar="N", help="Images for each corruption and severity. Default: all.")
     add("--calibration-images", type=int, default=1000, metavar="N", help="Default: %(default)s.")
     add("--device", default="auto")

@@ -10,6 +10,7 @@ from torch import nn
 import unshift
 from unshift.data.datasets import CorruptedSet, open_corrupted, open_dataset
 from unshift.data.folder import open_folder
+from unshift.data.imageset import ImageSet
 from unshift.data.loading import load_batches
 from unshift.devices import resolve_device
 from unshift.evaluation.comparison import Protocol, compare
@@ -27,6 +28,8 @@ IMAGENET_MODELS = [
     "timm/resnet50.a1_in1k",
 ]
 
+TUNING_IMAGES = 5000
+
 # For each small data set: its folder in the benchmark data, and how that data's own ResNet-20 takes its input.
 SMALL = {
     "mnist": ("mnist", {"size": (28, 28), "mean": [0], "std": [1]}),
@@ -40,6 +43,7 @@ class Subject:
 
     classifier: Model
     calibration: unshift.Calibration
+    clean: ImageSet  # to calibrate and tune on
     data: CorruptedSet
     fast: bool
     sample: int | None
@@ -58,6 +62,11 @@ class Subject:
         if self.fast:
             return unshift.NPC(self.model, self.calibration, strength=lambda1 * (1 - lambda2), sites=sites)
         return unshift.PaperNPC(self.model, self.calibration, lambda1, lambda2, sites=sites)
+
+    def tuned(self):
+        """NP-C tuned on shifts that the test has none of."""
+        images = self.clean.spread(TUNING_IMAGES)
+        return unshift.NPC(self.model, unshift.tune(self.classifier, self.calibration, images, shifts="held-out"))
 
     def bn_adapt(self, pool=False):
         return unshift.BNAdapt(self.model, PAPER[self.data.suite].prior, pool=pool)
@@ -104,7 +113,7 @@ def _subject(classifier, clean, data, arguments):
     classifier.module.to(resolve_device(arguments.device))
     batches = load_batches(clean.spread(arguments.calibration_images), classifier.preprocessing, 32)
     calibration = unshift.calibrate(classifier.module, (batch.inputs for batch in batches), quantiles=256)
-    return Subject(classifier, calibration, labelled_for(data, classifier), arguments.fast, arguments.sample)
+    return Subject(classifier, calibration, clean, labelled_for(data, classifier), arguments.fast, arguments.sample)
 
 
 def _in_data(arguments, path) -> Path:

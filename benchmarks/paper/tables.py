@@ -6,12 +6,12 @@ from benchmarks.paper.subjects import IMAGENET_MODELS, imagenet_subjects, small_
 
 def table1(arguments):
     """ResNet-20 on MNIST-C, with BatchNorm and GroupNorm."""
-    _resnet20_table(small_subjects("mnist", arguments))
+    _resnet20_table(small_subjects("mnist", arguments), arguments.tune)
 
 
 def table2(arguments):
     """ResNet-20 on CIFAR-10-C, by severity."""
-    _resnet20_table(small_subjects("cifar10", arguments))
+    _resnet20_table(small_subjects("cifar10", arguments), arguments.tune)
 
 
 def table3(arguments):
@@ -28,11 +28,11 @@ def table3(arguments):
     print_setting(subject, result)
 
 
-def _resnet20_table(subjects):
+def _resnet20_table(subjects, tune):
     """Mean and standard deviation over the models of each norm. The paper has no column for clean images."""
     by_norm, rows = {}, []
     for subject in subjects:
-        result = subject.score(subject.rivals(), clean=True)
+        result = subject.score(subject.rivals() | ({"NP-C, tuned": subject.tuned()} if tune else {}), clean=True)
         by_norm.setdefault(subject.norm, []).append(result)
     for norm, results in by_norm.items():
         columns = list(

@@ -8,8 +8,8 @@ from torch.testing import assert_close
 from tests.baselines.helpers import images, small_network, with_batch_statistics
 from tests.evaluation.helpers import TINY, labelled, trained
 from unshift import BNAdapt, Tent, UnshiftError
-from unshift.baselines.collapse import CollapseWarning
 from unshift.baselines.tent import CIFAR_OPTIMIZER
+from unshift.baselines.watch import CollapseWarning
 from unshift.models.model import Model
 from unshift.models.task import Task
 

@@ -49,7 +49,7 @@ def test_the_seed_alone_decides_the_result_and_the_global_generator_is_untouched
     assert not same_weights(models[0], models[2])
 
 
-@pytest.mark.parametrize("optimizer", ["sgd", "adam"])
+@pytest.mark.parametrize("optimizer", ["sgd", "adam", "muon"])
 def test_a_killed_run_resumes_to_the_same_weights(data, tmp_path, monkeypatch, optimizer):
     monkeypatch.setattr(state, "SECONDS_BETWEEN_SAVES", 0)
     recipe, path = Recipe(4, optimizer, 0.01, batch_size=43, decay_at=(0.6,)), tmp_path / "state"

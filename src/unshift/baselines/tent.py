@@ -12,8 +12,8 @@ from torch import Tensor, nn, optim
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from unshift.baselines.collapse import CollapseWarning, CollapseWatch
 from unshift.baselines.errors import NotApplicableError
+from unshift.baselines.watch import CollapseWarning, CollapseWatch
 from unshift.models.model import Model, module_of
 from unshift.models.task import Task
 from unshift.models.task_detection import probe_task

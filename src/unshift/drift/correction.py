@@ -2,9 +2,9 @@
 
 import torch
 
+from unshift.collapse import has_collapsed, spread
 from unshift.data.imageset import ImageSet
 from unshift.drift.reference import Reference
-from unshift.evidence.graph import class_shares
 from unshift.evidence.rules import RULES
 from unshift.evidence.scan import Scan
 from unshift.models.model import Model
@@ -18,7 +18,7 @@ _IMAGES_TRIED = 64
 def correction_helps(model: Model, reference: Reference, images: ImageSet, sample: Scan) -> bool:
     """Whether the untuned correction raises the mean confidence, which follows accuracy (Guillory et al. 2021).
 
-    A collapse into one class would raise it too.
+    A collapse would raise it too.
     """
     if reference.images is None or reference.record.count < MIN_IMAGES:
         return False
@@ -27,4 +27,5 @@ def correction_helps(model: Model, reference: Reference, images: ImageSet, sampl
     batches = model.preprocess(images.subset(few.indices.tolist())).split(16)
     logits = torch.cat([task.logits(corrected(batch)).cpu() for batch in batches])
     gain = (task.confidence(logits) - task.confidence(few.logits)).mean().item()
-    return gain >= RULES.small_cost and class_shares(task.decide(logits), 1).max().item() < RULES.one_class
+    before, after = (task.decide(each).bincount() for each in (few.logits, logits))
+    return gain >= RULES.small_cost and not has_collapsed(after, max(2, spread(before)))

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from unshift import distributed
 from unshift.baselines import BNAdapt, Tent
-from unshift.baselines.collapse import CollapseWarning
+from unshift.baselines.watch import CollapseWarning
 from unshift.data.datasets.parts import part_name
 from unshift.data.imageset import ImageSet
 from unshift.data.loading import Batch, OnSkip, load_batches

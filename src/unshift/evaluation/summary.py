@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from unshift.baselines.collapse import COLLAPSED_SPREAD, spread
+from unshift.collapse import has_collapsed, spread
 from unshift.corruptions import SUITES
 from unshift.data.datasets.parts import CorruptedSet, Part, part_name
 from unshift.evaluation import classes, wording
@@ -123,7 +123,7 @@ def _collapse_notes(
         found = [name for name in stream_names if name in tally.collapses.get(method, ())]
         for part, (has, said, _), (_, plain, _) in zip(streams.parts, counts, tally.counts[0], strict=True):
             row = rows.get(part_name(part))
-            crowded = spread(said) < COLLAPSED_SPREAD * min(spread(has), spread(plain))
+            crowded = has_collapsed(said, min(spread(has), spread(plain)))
             if crowded and row and row[method].verdict == "worse" and row[method].balanced < row[PLAIN].balanced:
                 found.append(part_name(part))
         if found:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
+from unshift.collapse import has_collapsed, spread
 from unshift.data.imageset import ImageSet
 from unshift.data.loading import Batch, load_batches
 from unshift.models.model import Model
@@ -16,6 +17,7 @@ from unshift.models.task import Task
 from unshift.modules import shadow
 from unshift.npc.calibrated import calibration_of
 from unshift.npc.calibration import Calibration
+from unshift.npc.controls import is_recovery, jumbled
 from unshift.npc.fast import NPC
 from unshift.npc.outputs import logits_for
 
@@ -24,7 +26,7 @@ _CHECKED_WHOLE = 2 * SAMPLE_SIZE  # a sample would save little, and depends on h
 SHARES = (1.0, 0.5, 0.25, 0.0)
 _TOLERANCE = 0.06  # of the largest possible entropy
 _CERTAINTY_WEIGHT = 0.5  # even a correction that helps shrinks the logits a little
-_MOST_DOUBT, _COLLAPSED = 0.12, 0.9  # no spread excuses more, unless this share of the answers were one class
+_MOST_DOUBT = 0.12  # no spread excuses more, unless the plain model had collapsed
 _MOST_CHANGED = 0.1  # of the answers, by a correction that was weakened
 _BATCH_SIZE = 16  # not the run's own, whose rounding could tip a close choice
 
@@ -73,19 +75,28 @@ class Safeguard:
             corrected = [logits_for(self.corrected(share), task, [batch]).cpu() for batch in sample]
             before, after = torch.cat(plain), torch.cat(corrected)
             against = evidence_against(task, before, after)
+            if against and share == 1 and self._recovers(sample, before, after):
+                changes = f"{_changed(task, before, after)} of a sample's {len(before)} answers"
+                return Choice(share, f"it changes {changes}, and jumbled copies do not get the new ones"), corrected
             # Half way to a collapse the answers can look well spread, so a weakened correction must also change few.
             if not against and (not objection or _changed(task, before, after) <= _MOST_CHANGED * len(before)):
                 return Choice(share, objection or f"nothing in a sample of {len(before)} speaks against it"), corrected
             objection = objection or f"in full, the correction {against}"
         return Choice(0.0, str(objection)), plain
 
+    def _recovers(self, sample: Sequence[Tensor], plain: Tensor, corrected: Tensor) -> bool:
+        task, controls = self.model.task, jumbled(sample)
+        logits = [logits_for(module, task, controls).cpu() for module in (self._plain, self.corrected(1.0))]
+        usable = plain.isfinite().all(1)
+        return is_recovery(task, *(each[usable] for each in (plain, corrected, *logits)))
+
 
 def evidence_against(task: Task, plain: Tensor, corrected: Tensor) -> str | None:
     """What speaks against the corrected logits, as the end of a sentence.
 
     A shift crowds a model's answers into a few classes and makes them less certain, and a correction that works undoes
-    both. One that fails pulls every image toward the same average, which does the opposite. Recovering a folder
-    of one class looks the same as a collapse into that class, so it is objected to as well.
+    both. One that fails pulls every image toward the same average, which does the opposite. This objects long
+    before a collapse, and also to the recovery of a folder of one class, which only control images tell apart.
     """
     usable = plain.isfinite().all(1)
     if not corrected[usable].isfinite().all():
@@ -93,15 +104,15 @@ def evidence_against(task: Task, plain: Tensor, corrected: Tensor) -> str | None
     if not usable.any():
         return None
     before, after = task.distributions(plain[usable]), task.distributions(corrected[usable])
-    mix_before, mix_after = (one_hot(each.argmax(2), each.shape[2]).float().mean(0) for each in (before, after))
+    mix_before, mix_after = (one_hot(each.argmax(2), each.shape[2]).sum(0) for each in (before, after))
     unit = math.log(max(2, min(before.shape[2], len(before))))
-    spread = (_entropy(mix_after) - _entropy(mix_before)) / unit
+    wider = math.log(spread(mix_after) / spread(mix_before)) / unit
     certainty = (_entropy(before) - _entropy(after)) / unit
     # Answers that are scrambled spread out too.
-    scrambled = certainty < -_MOST_DOUBT and mix_before.amax(1).mean() < _COLLAPSED
-    if spread + _CERTAINTY_WEIGHT * certainty >= -_TOLERANCE and not scrambled:
+    scrambled = certainty < -_MOST_DOUBT and not has_collapsed(mix_before)
+    if wider + _CERTAINTY_WEIGHT * certainty >= -_TOLERANCE and not scrambled:
         return None
-    effect = "crowds them into fewer classes" if spread < _CERTAINTY_WEIGHT * certainty else "makes them less certain"
+    effect = "crowds them into fewer classes" if wider < _CERTAINTY_WEIGHT * certainty else "makes them less certain"
     return f"changes {_changed(task, plain, corrected)} of a sample's {len(plain)} answers, and {effect}"
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from unshift.collapse import has_collapsed, spread
 from unshift.evidence.graph import agreement, class_shares, directions, nearest, thumbnails
 from unshift.models.network import Network, encode
 
@@ -16,7 +17,6 @@ _NEIGHBOURS = 5
 _SPREAD_WEIGHT = 0.2  # so that of two checkpoints that are as cohesive, the one with more classes wins
 _NOISE = 0.005  # of scores this close, the later checkpoint is taken
 _ADVERSARIAL_HANDICAP = 0.05
-_COLLAPSED_SHARE = 0.95
 
 
 class Selection:
@@ -39,13 +39,13 @@ class Selection:
         features, logits = encode(network, self.sample)
         predictions = self.predictions[len(self.history)] = logits.argmax(1)
         shares = class_shares(predictions, self.classes)
-        entropy = torch.special.entr(shares).sum().item()
+        classes_used = spread(shares)
 
         # A good classifier gives neighbours one class: those in its own features, and those in raw pixels,
         # which no training can rearrange.
         graphs = (nearest(directions(features), _NEIGHBOURS), self.by_pixels)
         cohesion = sum(agreement(predictions, graph, self.classes) for graph in graphs) / len(graphs)
-        score = cohesion + _SPREAD_WEIGHT * entropy / math.log(self.classes)
+        score = cohesion + _SPREAD_WEIGHT * math.log(classes_used, self.classes)
         fault = self._fault(entry["stage"], logits, predictions, shares)
 
         chosen = not self.history or (fault is None and score > score_to_beat(self.history, entry["stage"]))
@@ -53,13 +53,13 @@ class Selection:
             self.best.load_state_dict(network.state_dict())
             for earlier in self.history:
                 earlier["chosen"] = False
-        spread = {"class_shares": shares.tolist(), "class_spread": math.exp(entropy)}
-        self.history.append(entry | spread | {"score": score, "fault": fault, "chosen": chosen})
+        mix = {"class_shares": shares.tolist(), "class_spread": classes_used}
+        self.history.append(entry | mix | {"score": score, "fault": fault, "chosen": chosen})
 
     def _fault(self, stage: str, logits: Tensor, predictions: Tensor, shares: Tensor) -> str | None:
         if not logits.isfinite().all():
             return "the outputs became NaN or infinite"
-        if shares.max() >= _COLLAPSED_SHARE:
+        if has_collapsed(shares):
             return f"the predictions collapsed to one class ({shares.max():.0%} are class {shares.argmax()})"
         for entry, earlier in zip(self.history, self.predictions, strict=False):
             # The adversarial stage may split a large class to match the source's mix. Undoing that is no merge.

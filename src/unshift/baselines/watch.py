@@ -5,11 +5,10 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from unshift.collapse import has_collapsed, spread
 from unshift.models.task import Task
 
 _WINDOW = 128  # the latest answers that are judged
-COLLAPSED_SPREAD = 0.65  # of the spread that the answers should have
-
 _LEAST_JUDGED = 64
 _SUSPECT_SPREAD = 0.8
 _OVERTURNED_SHARE = 0.25
@@ -19,11 +18,6 @@ _UNKNOWN = -1.0
 
 class CollapseWarning(UserWarning):
     """Tent's answers have crowded into a few classes."""
-
-
-def spread(counts: Tensor) -> float:
-    """The effective number of classes: k for k equally common ones."""
-    return float(torch.special.entr(counts / counts.sum().clamp(min=1)).sum().exp())
 
 
 class CollapseWatch:
@@ -71,7 +65,7 @@ class CollapseWatch:
         own, *references = self.answers[:, compared]
         for answers, confidences in zip(references, self.confidences[1:, compared], strict=True):
             overturned = (answers != own)[confidences >= confidences.median()].float().mean()
-            if _spread_of(own) < COLLAPSED_SPREAD * _spread_of(answers) and overturned >= _OVERTURNED_SHARE:
+            if has_collapsed(_counts(own), _spread_of(answers)) and overturned >= _OVERTURNED_SHARE:
                 return True
         return False
 
@@ -89,5 +83,9 @@ def _appended(window: Tensor, new: Tensor) -> Tensor:
     return torch.cat([window, new], dim=-1)[..., -_WINDOW:]
 
 
+def _counts(answers: Tensor) -> Tensor:
+    return answers.unique(return_counts=True)[1]
+
+
 def _spread_of(answers: Tensor) -> float:
-    return spread(answers.unique(return_counts=True)[1])
+    return spread(_counts(answers))
