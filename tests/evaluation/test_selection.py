@@ -1,5 +1,6 @@
 import io
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -37,6 +38,15 @@ def test_a_photo_is_cropped_then_corrupted_then_saved_as_jpeg_85():
     noisy = unshift.corrupt(IMAGENET.fit(photo), "shot_noise", 2, suite="imagenet", rng=rng)
     Image.fromarray(noisy).save(saved, "JPEG", quality=85)
     assert np.array_equal(data.parts["shot_noise", 2].read(0), Image.open(saved))
+
+
+def test_images_are_decoded_once_for_all_corruptions_as_far_as_they_fit_in_memory(monkeypatch):
+    monkeypatch.setattr("unshift.evaluation.selection._MOST_BYTES_KEPT", 2 * 224 * 224 * 3)
+    read = Mock(return_value=np.asarray(picture()))
+    data = generate(ImageSet("three", 3, read), IMAGENET, suite=None, seed=0)
+    first, again = ([data.parts["contrast", 5].read(index) for index in range(3)] for _ in range(2))
+    assert [call.args[0] for call in read.call_args_list] == [0, 1, 2, 2]
+    assert np.array_equal(first, again)
 
 
 def test_an_imagenet_c_file_reaches_the_model_unresized_under_its_wnids_index(tmp_path):

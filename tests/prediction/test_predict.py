@@ -33,6 +33,18 @@ def test_a_folder_paths_and_pil_images_give_the_models_own_named_answers(model, 
     assert "no calibration" in str(table.summary)
 
 
+@pytest.mark.parametrize("calls_view", [False, True])
+def test_many_images_run_with_channels_last_unless_the_model_refuses(calls_view, photos):
+    model, layouts = unshift.load(build(), **INPUT), []
+    expected = outputs(model, photos).softmax(1).amax(1).tolist()
+    if calls_view:
+        model.module[-2].register_forward_pre_hook(lambda _, inputs: inputs[0].view(len(inputs[0]), -1))
+    model.module.register_forward_pre_hook(lambda _, inputs: layouts.append(inputs[0].is_contiguous()))
+    table = unshift.predict(model, sorted(photos.iterdir()) * 2)
+    assert column(table, "confidence") == pytest.approx(expected * 2, abs=1e-5)
+    assert layouts[-1] == calls_view
+
+
 def test_the_top_classes_all_probabilities_and_the_unsure_mark(model, photos):
     expected = outputs(model, photos).softmax(1)
     limit = expected.amax(1).quantile(0.5).item()

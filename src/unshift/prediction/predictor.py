@@ -10,8 +10,9 @@ from unshift import distributed
 from unshift.data.imageset import NO_CONTENT, ImageSet
 from unshift.data.loading import OnSkip, load_batches
 from unshift.errors import UnshiftError
+from unshift.models.loading import noise_images
 from unshift.models.model import Model
-from unshift.modules import placement, shadow
+from unshift.modules import fastest_layout, placement, shadow
 from unshift.npc.calibrated import calibration_of
 from unshift.npc.fast import NPC
 from unshift.npc.safeguard import SHARES, Choice, Safeguard
@@ -19,6 +20,8 @@ from unshift.prediction.journal import Journal
 from unshift.prediction.rows import Columns
 
 Values = list[Any]
+
+_WORTH_A_TRIAL = 32  # images, for one pass that tries a quicker memory layout
 
 
 class Predictor:
@@ -42,6 +45,7 @@ class Predictor:
         self.batch_size, self.workers, self.resumed = batch_size, workers, 0
         self._safeguard: Safeguard | None = None
         self._checked: dict[int, Values] = {}  # the check's sample need not run again
+        self._layout = torch.contiguous_format  # which the correction's kernels are quickest in
 
         self.module: nn.Module
         calibration = calibration_of(model)
@@ -49,6 +53,9 @@ class Predictor:
             if strength:
                 raise UnshiftError("A strength needs a calibration; make one with `unshift calibrate`.")
             self.choice, self.module = Choice(0.0, "there is no calibration"), shadow(model.module)
+            if len(images) >= _WORTH_A_TRIAL:
+                example = noise_images(model.preprocessing)[:1].to(*placement(self.module))
+                self._layout = fastest_layout(self.module, example)
         elif strength is not None:
             self.choice = Choice(float(strength != 0), f"the strength {strength:g} was asked for")
             self.module = NPC(model, calibration, strength=strength)
@@ -121,7 +128,7 @@ class Predictor:
 
     @torch.inference_mode()
     def _forward(self, module: nn.Module, inputs: Tensor) -> tuple[Tensor, Tensor | None]:
-        inputs = inputs.to(*placement(module))
+        inputs = inputs.to(*placement(module)).contiguous(memory_format=self._layout)
         if not isinstance(module, NPC) or self.size_mismatch:
             return self.model.task.logits(module(inputs)).cpu(), None
         output, scores = module.with_shift_score(inputs)
