@@ -24,6 +24,12 @@ TEXT_ORDER = sorted(map(str, range(12)))
 TINY = (*MODEL, *PREPROCESSING)
 
 
+@pytest.fixture(autouse=True)
+def _without_adapts_report(monkeypatch):
+    """Its figures take longer than the rest of a test. test_adapt.py has them."""
+    monkeypatch.setattr("unshift.adaptation.report.write_report", lambda *_: None)
+
+
 def tensors(path):
     return {name: tensor.tolist() for name, tensor in load_file(path).items()}
 

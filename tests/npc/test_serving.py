@@ -68,9 +68,9 @@ def test_compile_refuses_a_site_that_tracing_hides(call):
         torch.compile(robust, fullgraph=True, backend="eager")(shifted(2))
 
 
-@pytest.mark.parametrize("strict", [False, True])
-def test_export_gives_the_eager_result_at_any_batch_size(robust, strict):
-    program = torch.export.export(robust, (shifted(2),), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},), strict=strict)
+def test_strict_export_gives_the_eager_result_at_any_batch_size(robust):
+    """The other kind is the first step of `export_onnx`."""
+    program = torch.export.export(robust, (shifted(2),), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},), strict=True)
     images = shifted(5)
     assert close(program.module()(images), robust(images), 1e-3)
     assert "unshift" not in {getattr(node.target, "namespace", None) for node in program.graph.nodes}
@@ -127,7 +127,8 @@ def test_rounding_does_not_pile_up_in_the_export_of_a_large_image(tmp_path):
 
 
 def test_the_example_serves_from_the_metadata_without_torch(net, calibration, tmp_path):
-    robust, labels = unshift.NPC(net, calibration), [f"class {index}" for index in range(10)]
+    robust = unshift.NPC(net, calibration, sites=calibration.sites[:1])
+    labels = [f"class {index}" for index in range(10)]
     unshift.export_onnx(robust, pictures(1), tmp_path / "model.onnx", labels=labels)
     metadata = {entry.key: json.loads(entry.value) for entry in onnx.load(tmp_path / "model.onnx").metadata_props}
     assert metadata["preprocessing"]["mean"] == list(MEAN)
