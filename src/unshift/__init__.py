@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from unshift.loading import load
     from unshift.models.model import Model
     from unshift.npc import NPC, Calibration, PaperNPC, calibrate
-    from unshift.npc.tuning import tune
+    from unshift.npc.tuning.tune import tune
     from unshift.prediction import predict, write_predictions
     from unshift.training import train
 

@@ -83,7 +83,7 @@ class ImageSet:
         places = np.arange(count) * len(self) // max(count, 1)
         if self.file_size and len(self) > _MOST_HASHED:
             sizes[:] = [self.file_size(index) for index in range(len(self))]
-        for index in np.flatnonzero(np.isin(sizes, np.sort(sizes)[places])):
+        for index in np.flatnonzero(np.isin(sizes, np.sort(sizes)[places])).tolist():
             keys[index] = int(self.key(index)[-16:], 16)
         chosen = np.lexsort((keys, sizes))[places]
         return chosen[np.argsort(keys[chosen], kind="stable")]
