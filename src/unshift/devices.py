@@ -58,14 +58,32 @@ def _lacks_kernels(index: int) -> str | None:
     )
 
 
+def batch_size_for(device: torch.device, on_a_cpu: int) -> int:
+    """For a pass without gradients. A GPU takes that many images for each 2 GiB that it has, up to 16 times as many."""
+    if device.type != "cuda":
+        return on_a_cpu
+    return on_a_cpu * max(1, min(16, torch.cuda.get_device_properties(device).total_memory // 2**31))
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16", False)
+
+
+def mixed_precision(device: torch.device, enabled: bool) -> torch.autocast:
+    # Inside another autocast, even one that is off, the cache would keep the first step's weights for good.
+    return torch.autocast(device.type if enabled else "cpu", torch.bfloat16, enabled, cache_enabled=False)
+
+
 @torch.no_grad()
 def gains_from_bfloat16(model: Callable[[Tensor], Tensor], images: Tensor) -> bool:
-    """Whether autocast suits a large model: on a CPU with bfloat16 instructions, it takes half the time."""
-    if not (images.is_cpu and torch.cpu.get_capabilities().get("avx512_bf16", False)):
+    """Whether mixed precision suits a large model: with instructions for it, it takes half the time or less."""
+    if not has_bfloat16(images.device):
         return False
     exact = model(images)
     try:
-        with torch.autocast("cpu", cache_enabled=False):
+        with mixed_precision(images.device, True):
             return bool((model(images) - exact).norm() < 0.1 * exact.norm())
     except RuntimeError:  # a layer that mixes types
         return False

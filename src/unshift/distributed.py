@@ -3,20 +3,27 @@
 import hashlib
 import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import timedelta
 from typing import Any, TypeVar
 
+import numpy as np
 import torch.distributed as dist
 
 from unshift.data.imageset import ImageSet
+from unshift.data.loading import OnSkip, load_pixels
+from unshift.data.pixels import Pixels
+from unshift.data.preprocessing import Preprocessing
 from unshift.errors import UnshiftError
 
 Item = TypeVar("Item")
 
 # A fast machine may wait long for a slow one. A dead one is noticed at once, when its connection closes.
 _PATIENCE = timedelta(hours=24)
+_UNITS_AT_ONCE = 4  # of each process, between two exchanges
+_SHARING = ContextVar("sharing", default=False)
 
 
 @contextmanager
@@ -96,3 +103,56 @@ def require_same(description: str, value: object) -> None:
     """Stop the job if its processes disagree on something, such as the files in a folder."""
     if active() and len(set(all_gather(hashlib.sha256(ascii(value).encode()).hexdigest()))) > 1:
         raise UnshiftError(f"The processes of this job do not all see the same {description}.")
+
+
+@contextmanager
+def sharing(wanted: bool) -> Iterator[None]:
+    """Inside, the job's processes run the same code, split what goes through `share`, and each gets all of it."""
+    token = _SHARING.set(wanted and active())
+    try:
+        yield
+    finally:
+        _SHARING.reset(token)
+
+
+def is_sharing() -> bool:
+    return _SHARING.get()
+
+
+def share(work: Callable[[range], Iterable[Item]], count: int, unit: int) -> Iterator[Item]:
+    """What `work` makes of `range(count)`, in order."""
+    if not is_sharing():
+        yield from work(range(count))
+        return
+    require_same("work to do", (count, unit))
+    for start in range(0, count, step := _UNITS_AT_ONCE * unit * world_size()):
+        own = shard(min(step, count - start), unit)
+        for items in all_gather(list(work(range(start + own.start, start + own.stop)))):
+            yield from items
+
+
+def map_pixels(
+    function: Callable[[Iterator[tuple[Pixels, np.ndarray]]], Iterable[Item]],
+    images: ImageSet,
+    preprocessing: Preprocessing,
+    batch_size: int,
+    on_skip: OnSkip | None = None,
+) -> Iterator[Item]:
+    """What `function` makes of the batches of `load_pixels`, of which each process decodes its `share`."""
+
+    def work(rows: range) -> Iterable[Item]:
+        skip = None if on_skip is None else lambda at, error: on_skip(rows[at], error)
+        workers = None if images.files else 0
+        batches = load_pixels(images.subset(rows), preprocessing, batch_size, workers=workers, on_skip=skip)
+        return function((pixels, rows.start + indices) for pixels, indices in batches)
+
+    return share(work, len(images), batch_size)
+
+
+def from_main(work: Callable[[], Item]) -> Item:
+    """What the main process makes on its own, on every process that is sharing."""
+    if not is_sharing():
+        return work()
+    with sharing(False):
+        made: Any = work() if is_main() else None
+    return all_gather(made)[0]

@@ -12,6 +12,7 @@ from torch.nn.utils import parametrizations, prune
 from tests.adaptation.blobs import CLASSES, LABELS, accuracy, blobs, model, pictures, trained
 from tests.adaptation.shapes import same_weights
 from unshift.adaptation import adapt, candidates, search, student
+from unshift.adaptation.lesson import Lesson
 from unshift.adaptation.sites import Restyling, relative_size
 from unshift.data.preprocessing import Preprocessing
 from unshift.data.sources import open_images
@@ -76,7 +77,7 @@ def test_a_source_that_overlaps_the_target_is_named(teacher):
 
 @pytest.mark.parametrize("with_source", [False, True])
 def test_a_pretrained_student_is_judged_on_images_that_it_never_learnt(with_source, teacher, monkeypatch):
-    drawn, draw = set(), student._draw
+    drawn, draw = set(), Lesson.draw
 
     def noting(lesson, count, size):
         rows = draw(lesson, count, size)
@@ -84,12 +85,12 @@ def test_a_pretrained_student_is_judged_on_images_that_it_never_learnt(with_sour
         return rows
 
     monkeypatch.setattr(student, "is_large", lambda *_: True)
-    monkeypatch.setattr(student, "_draw", noting)
+    monkeypatch.setattr(Lesson, "draw", noting)
     before, images = model(), pictures()
     result = adapt(before, images, teacher=teacher, epochs=3, **source(LABELS[:120], CLASSES) if with_source else {})
     summary = result.to_dict()
     assert [each["chosen"] for each in summary["candidates"]][-1]
-    assert len(summary["candidates"]) > 3
+    assert len(summary["candidates"]) > 2
     assert accuracy(result.model) > 0.95
     # Without a source, the first layers of a pretrained model stay as they are.
     assert result.model.module[0].weight.equal(before.module[0].weight) != with_source

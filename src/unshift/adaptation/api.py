@@ -1,7 +1,9 @@
 """`adapt`: from a model and a folder of new images to a model that works on them."""
 
+import copy
 import sys
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,6 +17,7 @@ from unshift.adaptation.problem import Problem, pose_problem
 from unshift.adaptation.result import AdaptResult
 from unshift.adaptation.search import METHODS, Options, Search
 from unshift.adaptation.source import NewLeNet, needs_new_head, with_new_head
+from unshift.adaptation.stream import MOST_LISTED
 from unshift.adaptation.testing import run_on_labelled
 from unshift.adaptation.verdict import give_verdict
 from unshift.data.folder import require_labels
@@ -23,6 +26,7 @@ from unshift.data.labels import match_labels
 from unshift.data.loading import OnSkip
 from unshift.data.sources import ImageSources, Labels, open_images, read_labels
 from unshift.devices import resolve_device
+from unshift.distributed import all_gather, from_main, is_main, is_sharing, require_same, sharing
 from unshift.errors import UnshiftError, unknown_name, warn_of_skip
 from unshift.evidence.batch_norm import batch_norms
 from unshift.evidence.domain import even_sample, is_small, require_enough
@@ -32,7 +36,7 @@ from unshift.models.loading import count_outputs
 from unshift.models.model import Model
 from unshift.models.network import joined, require_one_class_an_image
 from unshift.models.sealed import require_weights
-from unshift.modules import placement
+from unshift.modules import placement, shadow
 from unshift.teacher import Teacher, TeacherSpec, load_teacher
 from unshift.teacher.names import mostly_codes
 from unshift.training import RunState, digest, seeded
@@ -66,6 +70,7 @@ def adapt(
     report: PathLike | None = None,
     resume: PathLike | None = None,
     device: str | torch.device = "auto",
+    distributed: bool = False,
     on_skip: OnSkip | None = None,
     progress: bool = False,
 ) -> AdaptResult:
@@ -94,6 +99,8 @@ def adapt(
         output, report: Where to write the model and an HTML report. They are checked before the work.
         resume: A file in which the run is saved, and from which the same call continues. Default: `output` + ".resume".
         device: Where to train; "auto" is the model's GPU, or any. The result is on the model's own device.
+        distributed: Share the scan between the processes of a torch.distributed job. Rank 0 trains and writes, and each
+            gets the result.
         on_skip: Is given the index and the error of each unreadable file. Default: a warning.
         progress: Show bars on stderr.
 
@@ -118,7 +125,7 @@ def adapt(
         raise UnshiftError("source_labels needs a source; for the target's images, pass target_labels.")
     if add_classes and (target_labels is None or method in ("plain", "pooled-bn", "adda")):
         raise UnshiftError("New classes are learnt from --target-labels, by the method auto, self-training or teacher.")
-    outputs = Outputs.checked(output, report, resume)
+    outputs = Outputs.checked(output, report, resume) if is_main() or not distributed else Outputs(None, None, None)
 
     target = open_images(target, split="train").unlabelled()
     require_enough("target", min(len(target), limit or len(target)))
@@ -135,10 +142,19 @@ def adapt(
     if progress and outputs.unfinished:
         print(f"Resuming from {outputs.unfinished[0]}.", file=sys.stderr)
 
-    with torch.inference_mode(False), torch.enable_grad(), torch.autocast(place.type, enabled=False):
+    with (
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        torch.autocast(place.type, enabled=False),
+        sharing(distributed),
+    ):
+        if distributed:
+            require_same("images", [each.files or len(each) for each in (target, source) if each])
         if source is not None:
             fitted = source.subset(even_sample(len(source), limit or len(source), source.labels))
-            model = _fitted_to(fitted, model, new_head, place, seed, outputs, on_skip, progress)
+            given, model = model, _fitted_to(fitted, model, new_head, place, seed, outputs, on_skip, progress)
+            if is_sharing() and model is not given:  # two GPUs may not have trained it alike
+                model = _with_state(model, from_main(partial(_state_of, model)))
         assert isinstance(model, Model)
         if added := classes_to_add(model, target, labels, add_classes):
             model = with_more_classes(model, added)
@@ -150,6 +166,7 @@ def adapt(
                 labels=labels,
                 descriptions=descriptions,
                 limit=limit,
+                for_adda=method == "adda",
                 device=place,
                 on_skip=on_skip,
                 progress=progress,
@@ -167,22 +184,44 @@ def adapt(
         settings = student | {"method": method, "seed": seed, "trust_names": trust_names}
         state = _state(None if method == "adda" else outputs.resume, problem, chosen_teacher, settings)
         adda_resume = outputs.resume if method == "adda" else outputs.resume_of("adda")
-        options = Options(method, seed, trust_names, adda_options, student, adda_resume, state, progress, added)
+        options = Options(
+            method, seed, trust_names, adda_options, student, adda_resume, state, progress, added, on_skip
+        )
         with seeded(seed, 3, device=place):
             search = Search(problem, chosen_teacher, options)
-            chosen, reason = search.run()
-            calibrate_confidence(search, chosen)
-
-        adapted = joined(chosen.network, model).to(placement(model)[0])
-        if chosen.taught is not None:
-            keys = (search.target.images.key(row) for row in chosen.taught.nonzero().flatten().tolist())
-            adapted = adapted.replace(learnt_from=model.learnt_from.union(keys))
-        both = {"source only": model, "adapted": adapted}
-        tested = None if test is None else run_on_labelled(both, test, on_skip=on_skip, progress=progress)
-        verdict = give_verdict(search, chosen, reason, tested)
-        result = AdaptResult(adapted, verdict, gather_findings(search, chosen, model, tested))
+            with sharing(False):
+                result = _conclude(search, test, on_skip) if is_main() or not distributed else None
+        if is_sharing():
+            sent = result and (_state_of(result.model), result.model.learnt_from, result.verdict, result.findings)
+            weights, learnt, *account = all_gather(sent)[0]  # type: ignore[misc]
+            result = result or AdaptResult(_with_state(model, weights).replace(learnt_from=learnt), *account)
+    assert result is not None
     outputs.write(result)
     return result
+
+
+def _conclude(search: Search, test: ImageSet | None, on_skip: OnSkip) -> AdaptResult:
+    model, (chosen, reason) = search.problem.model, search.run()
+    calibrate_confidence(search, chosen)
+    adapted = joined(chosen.network, model).to(placement(model)[0])
+    if chosen.taught is not None:
+        keys = (search.target.images.key(row) for row in chosen.taught.nonzero().flatten().tolist())
+        learnt = model.learnt_from.union(keys)
+        adapted = adapted.replace(learnt_from=learnt.union(chosen.streamed[: max(0, MOST_LISTED - len(learnt))]))
+    both = {"source only": model, "adapted": adapted}
+    tested = None if test is None else run_on_labelled(both, test, on_skip=on_skip, progress=search.options.progress)
+    verdict = give_verdict(search, chosen, reason, tested)
+    return AdaptResult(adapted, verdict, gather_findings(search, chosen, model, tested))
+
+
+def _state_of(model: Model) -> dict[str, torch.Tensor]:
+    return {name: tensor.cpu() for name, tensor in model.module.state_dict().items()}
+
+
+def _with_state(model: Model, state: dict[str, torch.Tensor]) -> Model:
+    module = copy.deepcopy(shadow(model.module))
+    module.load_state_dict(state)
+    return model.replace(module=module)
 
 
 def _method(method: str, has_adda_options: bool, digits: bool) -> str:
@@ -259,6 +298,7 @@ def _state(path: PathLike | None, problem: Problem, teacher: Teacher | None, set
         settings = settings | {
             "model": model_identity(problem.model),
             "images": digest(torch.from_numpy(each.pixels) for each in domains),
+            "further images": len(problem.further),
             "labels": [
                 sorted(problem.known.items()),
                 None if source_labels is None else digest([torch.tensor(source_labels)]),

@@ -1,5 +1,6 @@
-"""The models among which `adapt` chooses, and how those that learn from pseudo-labels are made and judged."""
+"""The models among which `adapt` chooses, and the cheapest that learns from pseudo-labels: a refitted head."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -8,23 +9,14 @@ from torch.nn.functional import normalize
 
 from unshift.adaptation.adda.pseudo_labels import surest_of_each_class
 from unshift.adaptation.head import refit_head
-from unshift.adaptation.junk import ExposedStudent
-from unshift.adaptation.student import Lesson, Student
-from unshift.evidence.accuracy import UNJUDGED
-from unshift.evidence.batch_norm import batch_norms, pool_batch_norm
-from unshift.evidence.belief import Belief, believe
+from unshift.adaptation.lesson import Lesson
+from unshift.evidence.belief import Belief
 from unshift.evidence.domain import Readout
-from unshift.evidence.evidence import PLAIN, SOURCE, STUDENT
-from unshift.evidence.graph import group_means, narrowed
-from unshift.evidence.opinions import completed
+from unshift.evidence.graph import group_means
 from unshift.models.network import Network, encode, own_copy
-from unshift.progress import progress_bar
-from unshift.training import RunState, seeded
 
 _FOLDS = 5
 _HELD_OUT, _FEWEST_HELD_OUT, _MOST_HELD_OUT = 0.1, 20, 300
-_WARM_UP_ROUNDS = 2
-_KEPT_FIRST, _KEPT_LAST = 0.5, 0.9  # the share of each class's pseudo-labels that is learnt, where nothing grounds them
 _TRUE_LABEL_WEIGHT = 2.0
 
 
@@ -36,6 +28,7 @@ class Candidate:
     readout: Readout  # of the target
     answers: Tensor  # for each target image, from weights that had not learnt its pseudo-label; else `UNJUDGED`
     taught: Tensor | None = None  # whether it learnt each one's pseudo-label
+    streamed: Sequence[str] = ()  # the keys of further images that it was shown
 
     @staticmethod
     def unsupervised(method: str, description: str, network: Network, readout: Readout) -> "Candidate":
@@ -58,17 +51,18 @@ def lesson_of(belief: Belief, lesson: Lesson, share: float = 1.0) -> Lesson:
     """The same images with the belief's pseudo-labels: that `share` of each class, the surest first."""
     confidence, classes = belief.probabilities.max(1)
     sure = torch.isin(torch.arange(len(classes)), surest_of_each_class(confidence, classes, share))
-    weights = lesson.weights * torch.where(belief.labelled, _TRUE_LABEL_WEIGHT, sure.float())
+    weights = lesson.weights * torch.where(belief.labelled, _TRUE_LABEL_WEIGHT, 1.0)
     # A belief is as unsure as it is often wrong, and a student that copied that would be unsure of everything.
-    return Lesson(lesson.domain, normalize(belief.probabilities**3, p=1, dim=1), weights)
+    probabilities = normalize(belief.probabilities**3, p=1, dim=1)
+    return replace(lesson, probabilities=probabilities, weights=weights, unsure=~sure & ~belief.labelled)
 
 
 def with_head(network: Network, *taught: tuple[Tensor, Lesson]) -> Network:
     """A copy with its head refitted to these lessons, given its features of each. The sites count the same."""
     parts = [
-        (features[rows], lesson.probabilities[rows], lesson.weights[rows] / lesson.weights.sum())
+        (features[rows], lesson.probabilities[rows], lesson.learnt[rows] / lesson.learnt.sum())
         for features, lesson in taught
-        if (rows := lesson.weights > 0).any()
+        if (rows := lesson.learnt > 0).any()
     ]
     head, network = refit_head(network, *map(torch.cat, zip(*parts, strict=True))), own_copy(network)
     network.classifier.load_state_dict(head.state_dict())
@@ -99,70 +93,15 @@ def head_candidate(
     for fold in folds.unique():
         if (weights := target.weights * (folds != fold)).any():
             network = with_head(start.network, (features, replace(target, weights=weights)), *others)
-            answers[folds == fold] = _logits(network, features[folds == fold]).argmax(1)
+            answers[folds == fold] = head_logits(network, features[folds == fold]).argmax(1)
     network = with_head(start.network, (features, target), *others)
     description = f"{start.description}, with its head refitted"
     return Candidate(
-        method, description, network, Readout(features, _logits(network, features)), answers, target.weights > 0
+        method, description, network, Readout(features, head_logits(network, features)), answers, target.weights > 0
     )
 
 
-def student_candidate(
-    method: str, student: Student, belief: Belief, refit: bool, state: RunState, seed: int, progress: bool
-) -> tuple[Candidate, Belief]:
-    """Train the student, and return it with the belief that it ended on. It never sees the images that judge it.
-
-    Where nothing grounds the belief, the student first learns the source in the target's style, and then votes in it.
-    """
-    lesson, source, evidence = student.target, student.source, belief.evidence
-    votes = belief.used == (SOURCE,)
-    latest = Readout(narrowed(evidence.models[PLAIN].features).clone(), evidence.logits.clone())
-    parts = student.parts | (latest._asdict() if votes else {})
-    done = (state.restore(parts) or {"rounds": 0})["rounds"]
-
-    def relabel(number: int) -> Belief:
-        share = _KEPT_FIRST + (_KEPT_LAST - _KEPT_FIRST) * number / len(student.rounds) if votes else 1.0
-        current = belief
-        if votes and number >= _WARM_UP_ROUNDS:
-            own = latest._replace(
-                logits=completed(latest.logits.masked_fill(student.unseen.cpu(), -torch.inf), evidence.logits)
-            )
-            current = believe(replace(evidence, models={**evidence.models, STUDENT: own}), belief.labels)
-        student.target = lesson_of(current, lesson, share * (not votes or number >= _WARM_UP_ROUNDS))
-        return current
-
-    with progress_bar("Training", student.steps, show=progress) as advance:
-        advance(sum(map(len, student.rounds[:done])))
-        for number, steps in enumerate(student.rounds[done:], done + 1):
-            with seeded(seed, 2, number, device=student.device):
-                relabel(number - 1)
-                student.train(steps, advance)
-                if votes and _WARM_UP_ROUNDS <= number < len(student.rounds):
-                    voter = student.network
-                    if number == _WARM_UP_ROUNDS and belief.same_mix:  # its BatchNorm has not met the target yet
-                        voter = pool_batch_norm(voter, lesson.domain)
-                    for kept, new in zip(latest, lesson.domain.read(voter), strict=True):
-                        kept.copy_((new if kept is latest.logits else narrowed(new)).nan_to_num(0, 0, 0))
-            if state.due or number == len(student.rounds):
-                state.save(parts, {"rounds": number})
-
-    with seeded(seed, 2, 0, device=student.device):
-        belief, network = relabel(len(student.rounds)), own_copy(student.network)
-        if source and batch_norms(network):
-            taught = (each.domain[each.weights.nonzero().flatten()] for each in (lesson, source))
-            network = pool_batch_norm(network, *taught)
-        readout = lesson.domain.read(network, progress=progress)
-        if source and refit and readout.features.isfinite().all():
-            others = [source, student.junk] if isinstance(student, ExposedStudent) else [source]
-            anchors = ((each.domain.read(network).features, each) for each in others)
-            network = with_head(network, (readout.features, student.target), *anchors)
-            readout = readout._replace(logits=_logits(network, readout.features))
-    answers = readout.logits.argmax(1).masked_fill(lesson.weights > 0, UNJUDGED)
-    description = "the model, trained on both sites" if source else "the model, trained on the new images"
-    return Candidate(method, description, network, readout, answers, lesson.weights > 0), belief
-
-
-def _logits(network: Network, features: Tensor) -> Tensor:
+def head_logits(network: Network, features: Tensor) -> Tensor:
     device = next(network.classifier.parameters()).device
     return network.task.logits(network.classifier(features.to(device))).cpu()
 

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.func import jacrev
 from torch.nn.functional import cross_entropy, linear, normalize, one_hot
 
+from unshift.adaptation.lesson import class_weights
 from unshift.evidence.graph import group_means
 from unshift.evidence.rules import RULES
 from unshift.models.network import Network
@@ -50,12 +51,6 @@ def refit_head(network: Network, features: Tensor, probabilities: Tensor, weight
         wanted = scores().softmax(1)
         _minimise(lambda: loss(task.logits(head(features)), wanted), list(head.parameters()))
     return head
-
-
-def class_weights(labels: Tensor) -> Tensor:
-    """A weight for each image, 1 on average, that goes half of the way to balanced classes."""
-    weights = torch.bincount(labels)[labels].float().rsqrt()
-    return weights / weights.mean()
 
 
 @torch.enable_grad()

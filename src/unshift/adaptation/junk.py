@@ -1,14 +1,12 @@
 """Images of no class: kept out of the pseudo-labels, and taught a flat answer (outlier exposure)."""
 
-from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize, one_hot
 
-from unshift.adaptation.student import Lesson, Student
+from unshift.adaptation.lesson import Lesson
 from unshift.evidence.belief import Belief
 from unshift.evidence.domain import Domain, even_sample
 from unshift.evidence.evidence import Evidence, Labels
@@ -18,7 +16,6 @@ from unshift.teacher.ensemble import Teacher, typical_side
 
 _PROBED = 64
 _EVERY_HELD_OUT, _FEWEST_TO_HOLD_OUT = 4, 20
-_SHARE_OF_BATCH = 8  # one in so many
 
 
 def outliers_of(
@@ -27,7 +24,7 @@ def outliers_of(
     """If nothing else needed the teacher, it sees all the images only once it has found outliers among a few."""
     if teacher is None or evidence.embeddings:
         return find_outliers(evidence, labels, blank)
-    first, side = Teacher((teacher.only(reads_text=False) or teacher).encoders[:1]), typical_side(target.images)
+    first, side = teacher.quickest, typical_side(target.images)
 
     def found_among(kept: Tensor) -> Tensor:
         images, (some, own) = target.images.subset(kept.nonzero().flatten().tolist()), among(evidence, labels, kept)
@@ -48,20 +45,3 @@ def flat_lesson(junk: Domain, belief: Belief) -> Lesson:
     like = belief.pseudo_labels[torch.arange(len(junk)) * len(belief.evidence) // len(junk)]
     flat = normalize(1 + 1e-3 * one_hot(like, belief.evidence.classes), p=1, dim=1)
     return Lesson(junk, flat, (~held_out_junk(len(junk))).float())
-
-
-class ExposedStudent(Student):
-    """Each batch that has images of the target ends with some junk."""
-
-    def __init__(self, junk: Lesson, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options)
-        self.junk = junk
-
-    def batches(self, count: int, progress: float) -> Iterator[tuple[Tensor, ...]]:
-        for images, wanted, rows in super().batches(count, progress):
-            if len(rows):
-                drawn = self.junk.weights.multinomial(max(1, self.batch_size // _SHARE_OF_BATCH), replacement=True)
-                views = replace(self.views, size=(images.shape[2], images.shape[3]))
-                images = torch.cat([images, self.junk.domain.inputs(drawn, self.device, views)])
-                wanted = torch.cat([wanted, self.junk.probabilities[drawn].to(self.device)])
-            yield images, wanted, rows

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from unshift.adaptation.candidates import hold_out
-from unshift.adaptation.student import Lesson
+from unshift.adaptation.lesson import Lesson
 from unshift.drift.comparison import FEWEST_DISTINCT, Baseline
 from unshift.evidence.choice import OldSite
 from unshift.evidence.domain import Domain
@@ -16,7 +16,6 @@ from unshift.evidence.duplicates import find_groups
 from unshift.evidence.scan import Scan, Scanner
 from unshift.models.network import Network
 
-_MOST_IMAGES, _IMAGES_A_CLASS = 1000, 8
 _MOST_COMPARED = 400
 
 
@@ -31,7 +30,7 @@ class Source:
 
     @staticmethod
     def of(whole: Domain, scanner: Scanner, target: Domain, most: int) -> "Source":
-        domain = whole.sample(min(most, max(_MOST_IMAGES, _IMAGES_A_CLASS * scanner.example().logits.shape[1])))
+        domain = whole.sample(most)
         scan, labelled = scanner.scan(domain), domain.images.labels is not None
         if not labelled:
             domain = replace(domain, images=replace(domain.images, labels=scan.logits.argmax(1).numpy()))

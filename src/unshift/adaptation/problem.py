@@ -9,7 +9,8 @@ import torch
 from unshift.adaptation.source import confirm_labels, matched_source
 from unshift.data.imageset import ImageSet
 from unshift.data.loading import OnSkip
-from unshift.evidence.domain import MOST_IMAGES, Domain, read_domain, require_enough
+from unshift.data.previews import keeping_previews
+from unshift.evidence.domain import MOST_IMAGES, Domain, even_sample, is_small, most_held, read_domain, require_enough
 from unshift.evidence.gathering import class_texts, true_classes
 from unshift.models.loading import count_outputs
 from unshift.models.model import Model
@@ -17,9 +18,10 @@ from unshift.models.network import Network, check_runs, encode, own_copy, split_
 from unshift.modules import fastest_layout
 from unshift.teacher.names import Texts
 
-MOST_TAUGHT = 5000  # images of a domain, but for ADDA. More add hours, and little accuracy.
+MOST_TAUGHT = 5000  # images of a domain that are held, but for ADDA. The rest of a target is streamed.
 
 _MOST_FEATURE_VALUES = 2**26  # of one domain
+_MOST_OF_SOURCE, _OF_A_SOURCE_CLASS = 1000, 8
 _SOURCE_IMAGES_CHECKED = 300
 
 
@@ -32,6 +34,8 @@ class Problem:
     known: Mapping[int, int]  # true classes, by `target.indices`
     texts: Texts | None  # what to tell the teacher of each class
     most_taught: int
+    images: ImageSet  # all of the target, of which `target` is a sample
+    further: np.ndarray  # the indices of those that a student may learn beyond its sample
 
 
 def pose_problem(
@@ -42,24 +46,30 @@ def pose_problem(
     labels: Mapping[int, str],
     descriptions: Mapping[str, str] | None,
     limit: int | None,
+    for_adda: bool,
     device: torch.device,
     on_skip: OnSkip,
     progress: bool,
 ) -> Problem:
-    def held(name: str, images: ImageSet, keep: tuple[int, ...] = ()) -> Domain:
-        most, images = min(limit or MOST_IMAGES, MOST_IMAGES if source else MOST_TAUGHT), images.remembering_keys()
+    for_adda |= source is not None and is_small(model.preprocessing)
+
+    def held(name: str, images: ImageSet, most: int, keep: tuple[int, ...] = ()) -> Domain:
+        most = min(limit or MOST_IMAGES, MOST_IMAGES if for_adda else most)
+        images = images.remembering_keys() if for_adda else keeping_previews(images.remembering_keys())
         domain = read_domain(images, model.preprocessing, most=most, keep=keep, on_skip=on_skip, progress=progress)
         require_enough(name, len(domain))
         return domain
 
-    target_domain = held("target", target, tuple(labels))
+    target_domain = held("target", target, MOST_TAUGHT, tuple(labels))
     example = target_domain.inputs(torch.arange(2))
     network = own_copy(split_at_head(model, example)).to(device)
     check_runs(network, example.to(device))
     layout = fastest_layout(network, example.to(device))
     target_domain = replace(target_domain, layout=layout)
 
-    source_domain = replace(held("source", matched_source(model, source)), layout=layout) if source else None
+    source_domain = None
+    if source:
+        source_domain = replace(held("source", matched_source(model, source), most_of_source(model)), layout=layout)
     if source_domain and source_domain.images.assumed_classes:
         few = source_domain.sample(_SOURCE_IMAGES_CHECKED)
         if confirm_labels(few, few.read(network).logits.argmax(1), count_outputs(model)):
@@ -70,4 +80,12 @@ def pose_problem(
     known = true_classes(model, target, labels)
     known = {index: known[index] for index in np.intersect1d(list(known), target_domain.indices).tolist()}
     most = min(MOST_TAUGHT, _MOST_FEATURE_VALUES // encode(network, example)[0].shape[1])
-    return Problem(model, network, target_domain, source_domain, known, class_texts(model, descriptions), most)
+    wanted = even_sample(len(target), limit or len(target))
+    is_held = len(wanted) <= min(most, most_held(model.preprocessing))
+    further = wanted[:0] if is_held else np.setdiff1d(wanted, target_domain.sample(most, [*known]).indices)
+    texts = class_texts(model, descriptions)
+    return Problem(model, network, target_domain, source_domain, known, texts, most, target, further)
+
+
+def most_of_source(model: Model) -> int:
+    return min(MOST_TAUGHT, max(_MOST_OF_SOURCE, _OF_A_SOURCE_CLASS * count_outputs(model)))

@@ -1,11 +1,11 @@
 """From the evidence to a model: making the candidates that the plan calls for, and choosing among them."""
 
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from unshift.adaptation.adda.diagnosis import describe
 from unshift.adaptation.adda.run import run_adda
@@ -16,31 +16,36 @@ from unshift.adaptation.candidates import (
     head_candidate,
     hold_out,
     lesson_of,
-    student_candidate,
     with_head,
 )
 from unshift.adaptation.distillation import principal_directions
-from unshift.adaptation.junk import ExposedStudent, flat_lesson, outliers_of
+from unshift.adaptation.junk import flat_lesson, outliers_of
+from unshift.adaptation.lesson import Lesson
 from unshift.adaptation.old_site import Source
-from unshift.adaptation.problem import Problem
-from unshift.adaptation.student import Lesson, Student
-from unshift.errors import warn_of_skip
+from unshift.adaptation.problem import Problem, most_of_source
+from unshift.adaptation.stream import Stream
+from unshift.adaptation.student import Student
+from unshift.adaptation.teaching import Teaching, needs_votes
+from unshift.data.loading import OnSkip
 from unshift.evidence.batch_norm import batch_norms, pool_batch_norm
 from unshift.evidence.belief import Belief, believe
 from unshift.evidence.choice import Plan, agreement, choose, is_as_coherent, make_plan
 from unshift.evidence.domain import Domain, capacity
-from unshift.evidence.evidence import POOLED, SOURCE, Evidence, Examples
+from unshift.evidence.evidence import POOLED, Evidence, Examples
 from unshift.evidence.gathering import from_scan, labels_of, with_pooling, with_teacher
+from unshift.evidence.graph import narrowed
+from unshift.evidence.opinions import names_are_grounds
 from unshift.evidence.outliers import blank_frames
 from unshift.evidence.rules import RULES
 from unshift.evidence.scan import Scanner
 from unshift.files import PathLike
 from unshift.teacher import Teacher
+from unshift.teacher.ensemble import typical_side
 from unshift.training import RunState
 
 METHODS = ("auto", "plain", "pooled-bn", "adda", "self-training", "teacher")
 
-_MOST_EXAMPLES = 500
+_MOST_EXAMPLES = 256
 _FIXED = "You chose this method, so it was not compared with the others."
 _NOT_BETTER = "No new model did better than the plain one on images that it had not learnt."
 _NEW_CLASSES = "Only a model that has learnt from your labels knows the new classes."
@@ -57,12 +62,13 @@ class Options:
     adda_resume: PathLike | None
     state: RunState
     progress: bool
-    added: list[str] = field(default_factory=list)  # the classes that the model was given, and has yet to learn
+    added: list[str]  # the classes that the model was given, and has yet to learn
+    on_skip: OnSkip
 
 
 @dataclass
 class Search:
-    """`run` fills `belief` and `candidates`, and returns the chosen one with the reason."""
+    """It is made by gathering the evidence. `run` fills `belief` and `candidates`, and chooses, with a reason."""
 
     problem: Problem
     teacher: Teacher | None
@@ -75,23 +81,24 @@ class Search:
     def __post_init__(self) -> None:
         problem, progress = self.problem, self.options.progress
         self.target = problem.target.sample(problem.most_taught, list(problem.known))
-        self.scanner = scanner = Scanner(problem.model, warn_of_skip, 32, progress, problem.network)
+        self.scanner = scanner = Scanner(problem.model, self.options.on_skip, None, progress, problem.network)
         self.scan = scanner.scan(self.target)
-        self.source = Source.of(problem.source, scanner, self.target, problem.most_taught) if problem.source else None
+        most = min(problem.most_taught, most_of_source(problem.model))
+        self.source = Source.of(problem.source, scanner, self.target, most) if problem.source else None
         self.drifted = self.source.has_drifted(self.scan, scanner) if self.source else None
         self.plain = Candidate.unsupervised(
             "plain", "the plain model", problem.network, scanner.readout(self.scan, self.target)
         )
         self.candidates.append(self.plain)
+        self._evidence = self._without_outliers(self._gather())
 
     def run(self) -> tuple[Candidate, str]:
-        method, evidence = self.options.method, self._without_outliers(self._gather())
-        labels = labels_of(self.scan, self.problem.known)
+        method, labels = self.options.method, labels_of(self.scan, self.problem.known)
         # Nothing but the labels knows a new class, however few they are.
         rules = (
             replace(RULES, fewest_labels=min(RULES.fewest_labels, len(labels.rows))) if self.options.added else RULES
         )
-        self.belief = believe(evidence, labels, rules)
+        self.belief = believe(evidence := self._evidence, labels, rules)
         if method in ("plain", "pooled-bn", "adda"):
             return self._adda() if method == "adda" else self.candidates[-1], _FIXED
         if method != "auto":
@@ -127,7 +134,20 @@ class Search:
         evidence = from_scan(self.scan, target.images, problem.model, options.trust_names)
         if source:
             evidence = replace(evidence, learnt=evidence.learnt | source.shared, source=Examples(source.classes, None))
-        if batch_norms(problem.network) and options.method not in ("plain", "adda"):
+        if self.teacher:
+            evidence = with_teacher(
+                evidence,
+                self.teacher,
+                target.images,
+                problem.texts,
+                source.domain.sample(max(_MOST_EXAMPLES, 8 * evidence.classes)).images if source else None,
+                names_only=options.method == "auto" and not problem.known and (not source or self.drifted is False),
+                for_labels=bool(problem.known),
+                pixel_max=target.preprocessing.pixel_max,
+                progress=options.progress,
+            )
+        settled = source is not None and not problem.known and names_are_grounds(evidence)
+        if batch_norms(problem.network) and options.method not in ("plain", "adda") and not settled:
             pooled = pool_batch_norm(problem.network, target)
             evidence = with_pooling(evidence, problem.network, pooled, target, options.progress)
             if POOLED in evidence.models:
@@ -135,18 +155,7 @@ class Search:
                 self.candidates.append(
                     Candidate.unsupervised("pooled-bn", description, pooled, evidence.models[POOLED])
                 )
-        if self.teacher is None:
-            return evidence
-        return with_teacher(
-            evidence,
-            self.teacher,
-            target.images,
-            problem.texts,
-            source.domain.sample(_MOST_EXAMPLES).images if source else None,
-            names_only=options.method == "auto" and not problem.known and (not source or self.drifted is False),
-            pixel_max=target.preprocessing.pixel_max,
-            progress=options.progress,
-        )
+        return evidence
 
     def _without_outliers(self, evidence: Evidence) -> Evidence:
         """If there are any, all is measured again without them: they also move the pooled statistics."""
@@ -214,7 +223,7 @@ class Search:
         present = torch.cat([classes[confidence >= 0.5], *([source.classes] if source else [])]).unique()
         whole_model = len(present) == evidence.classes  # or else the encoder would forget the other classes
         heads, junk = [], flat_lesson(self.junk, belief) if self.junk else None
-        if refit and not (whole_model and belief.used == (SOURCE,)):  # that belief is only the student's start
+        if refit and not (whole_model and needs_votes(belief)):  # that belief is only the student's start
             anchors = (source.features, source.lesson) if source else None
             heads = [head_candidate(method, start, belief, lesson_of(belief, whole), anchors, junk) for start in starts]
             self.candidates += heads
@@ -227,12 +236,36 @@ class Search:
         network = starts[heads.index(start)].network if heads else start.network
         if heads and not source:
             network = with_head(network, (start.readout.features, lesson_of(belief, lesson)))
-        distilled = None
         if evidence.embeddings and refit and not source:
-            distilled = start.readout.features, principal_directions(evidence.neutral)
-        kind = partial(ExposedStudent, junk) if junk else Student
-        student = kind(network, lesson, source.lesson if source else None, distilled, **options.student)
-        candidate, self.belief = student_candidate(
-            method, student, belief, refit, options.state, options.seed, options.progress
+            lesson = replace(lesson, embeddings=principal_directions(evidence.neutral))
+        stream = self._stream() if len(self.problem.further) else None
+        student = Student(
+            network,
+            lesson,
+            start.readout.features,
+            source=source.lesson if source else None,
+            junk=junk,
+            align=needs_votes(belief) and belief.same_mix,
+            streamed=[len(part) for part in stream.parts] if stream else [],
+            **options.student,
         )
-        self.candidates.append(candidate)
+        teaching = Teaching(student, belief, stream, options.state, options.seed, options.progress)
+        self.candidates.append(teaching.run(method, refit))
+        self.belief = teaching.belief
+
+    def _stream(self) -> Stream:
+        """Its images are compared with the sample's by the teacher if that has seen them, or else by the model."""
+        problem, target, evidence = self.problem, self.target, self.belief.evidence
+        teacher, side = self.teacher if evidence.embeddings else None, typical_side(target.images)
+
+        def embed(domain: Domain) -> Tensor:
+            if teacher is None:
+                return narrowed(domain.read(problem.network).features)
+            return narrowed(
+                teacher.quickest.embed(domain.images, side=side, pixel_max=target.preprocessing.pixel_max)[0]
+            )
+
+        vectors = narrowed(evidence.embeddings[0] if teacher else self.scan.features)
+        source = self.source.domain.images if self.source else None
+        barred = {source.key(row) for row in range(len(source))} if source else set()
+        return Stream(problem.images, problem.further, target, vectors, embed, barred, self.options.on_skip)

@@ -154,39 +154,44 @@ def adapt(
     inputs.protect_inputs(output, model, weights)
     adda_options = {"refine": refine, "align": align, "steps": steps, "refine_steps": refine_steps}
 
-    from unshift import adaptation
+    from unshift import adaptation, distributed
     from unshift.data.sources import open_images
 
     *source, target = (open_images(each, split="train", download=download) for each in images)
     skipped = Skipped()
-    result = adaptation.adapt(
-        adaptation.NewLeNet(norm or "batch", epochs, pixel_max)
-        if from_scratch
-        else inputs.open_model(context, device=device),
-        target,
-        source=source[0] if source else None,
-        source_labels=labelled,
-        target_labels=few,
-        teacher=None if teacher == ["none"] else "auto" if teacher in (None, [], ["auto"]) else teacher,
-        method=method,
-        seed=seed,
-        descriptions=dict(each.split("=", 1) for each in describe or ()),
-        trust_names=trust_names,
-        add_classes=add_classes,
-        new_head=new_head,
-        test=open_images(test, download=download) if test else None,
-        test_labels=tested,
-        limit=limit,
-        epochs=target_epochs,
-        batch_size=batch_size,
-        learning_rate=learning_rate,
-        adda_options={name: value for name, value in adda_options.items() if value is not None},
-        output=output,
-        report=report,
-        device=device,
-        on_skip=skipped,
-        progress=True,
-    )
+    with distributed.job():
+        result = adaptation.adapt(
+            adaptation.NewLeNet(norm or "batch", epochs, pixel_max)
+            if from_scratch
+            else inputs.open_model(context, device=device),
+            target,
+            source=source[0] if source else None,
+            source_labels=labelled,
+            target_labels=few,
+            teacher=None if teacher == ["none"] else "auto" if teacher in (None, [], ["auto"]) else teacher,
+            method=method,
+            seed=seed,
+            descriptions=dict(each.split("=", 1) for each in describe or ()),
+            trust_names=trust_names,
+            add_classes=add_classes,
+            new_head=new_head,
+            test=open_images(test, download=download) if test else None,
+            test_labels=tested,
+            limit=limit,
+            epochs=target_epochs,
+            batch_size=batch_size,
+            learning_rate=learning_rate,
+            adda_options={name: value for name, value in adda_options.items() if value is not None},
+            output=output,
+            report=report,
+            device=device,
+            on_skip=skipped,
+            distributed=True,
+            progress=distributed.is_main(),
+        )
+        skipped.merge()
+        if not distributed.is_main():
+            return
 
     summary = result.to_dict()
     skipped.report()

@@ -63,7 +63,9 @@ def check(
     resize: options.Resize = None,
     pixel_max: options.PixelMax = None,
     device: options.Device = "auto",
-    batch_size: options.BatchSize = 16,
+    batch_size: Annotated[
+        int | None, Option("--batch-size", metavar="N", min=1, help="Images in a pass. Default: 16, and more on a GPU.")
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
     """Say whether images have drifted, what that costs, and what to do.
@@ -97,7 +99,7 @@ def check(
         )
     labelled = inputs.label_table(labels, file_column, label_column)
 
-    from unshift import drift
+    from unshift import distributed, drift
     from unshift.devices import resolve_device
     from unshift.drift.advice import ShellCall, free_name
     from unshift.drift.no_model import stand_in
@@ -116,8 +118,27 @@ def check(
     loaded = inputs.open_any_model(context, device) if model else stand_in(teachers, resolve_device(device), pixel_max)
     if to_label:
         require_one_label(loaded.task)
-    reading: dict[str, Any] = {"batch_size": batch_size, "on_skip": skipped, "progress": True}
 
+    with distributed.job():
+        is_main = distributed.is_main()
+        reading: dict[str, Any] = {"batch_size": batch_size, "on_skip": skipped, "progress": is_main}
+        if images:
+            result = drift.check(
+                loaded,
+                images[0] if len(images) == 1 else images,
+                reference=reference,
+                labels=labelled,
+                teacher=teachers,
+                descriptions=dict(each.split("=", 1) for each in describe or ()),
+                trust_names=trust_names,
+                history=history,
+                date=date,
+                distributed=True,
+                **reading,
+            )
+        skipped.merge()
+    if not is_main:
+        return
     if not images:
         assert reference is not None
         assert save_reference is not None
@@ -128,18 +149,6 @@ def check(
             print_json({"saved_reference": save_reference, "skipped": list(skipped.reasons)})
         return
 
-    result = drift.check(
-        loaded,
-        images[0] if len(images) == 1 else images,
-        reference=reference,
-        labels=labelled,
-        teacher=teachers,
-        descriptions=dict(each.split("=", 1) for each in describe or ()),
-        trust_names=trust_names,
-        history=history,
-        date=date,
-        **reading,
-    )
     call = ShellCall(
         images,
         inputs.as_flags(**inputs.model_flags(context), device=None if device == "auto" else device),
@@ -153,13 +162,13 @@ def check(
     )
     result = replace(result, call=call)
 
-    skipped.report()
     if save_reference:
         result.save_reference(save_reference)
         note(f"Wrote the reference to {save_reference}.")
     if table and to_label:
         count = counted(len(result.save_to_label(table, to_label)), "image")
         note(f"Wrote {count} to {table}. Fill in its labels, and pass it as --labels or as adapt's --target-labels.")
+    skipped.report()
     if output:
         result.save(output)
         note(f"Wrote the report to {output}.")

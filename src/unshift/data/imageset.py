@@ -36,12 +36,13 @@ class ImageSet:
     content_key: Callable[[int], int] | None = None  # `key` as a number, where it needs no decoding
     assumed_classes: Sequence[str] | None = None  # each output's class, where a model without names left it to a guess
     file_size: Callable[[int], int] | None = None  # in bytes, or 0 where no file holds the image
+    preview: Callable[[int], Decoded] | None = None  # see `keeping_previews`
 
     def __len__(self) -> int:
         return self.count
 
     def subset(self, indices: Indices) -> "ImageSet":
-        key, size = self.content_key, self.file_size
+        key, size, preview = self.content_key, self.file_size, self.preview
         return replace(
             self,
             count=len(indices),
@@ -51,6 +52,7 @@ class ImageSet:
             listed=None if self.listed is None else [self.listed[index] for index in indices],
             content_key=None if key is None else lambda at: key(int(indices[at])),
             file_size=None if size is None else lambda at: size(int(indices[at])),
+            preview=None if preview is None else lambda at: preview(int(indices[at])),
         )
 
     def unlabelled(self) -> "ImageSet":

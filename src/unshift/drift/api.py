@@ -2,8 +2,11 @@
 
 import datetime
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache, partial
+from typing import Any
 
 import torch
 
@@ -12,19 +15,20 @@ from unshift.data.label_table import LabelTable
 from unshift.data.loading import OnSkip
 from unshift.data.sources import ImageSources, Labels, open_images, read_labels
 from unshift.devices import resolve_device
+from unshift.distributed import from_main, require_same, sharing
 from unshift.drift.advice import PythonCall
-from unshift.drift.assessment import ENOUGH_LABELS, assess
+from unshift.drift.assessment import ENOUGH_LABELS, Assessment, assess
 from unshift.drift.changes import Changes
 from unshift.drift.findings import Findings, is_local
 from unshift.drift.fixes import find_fix
 from unshift.drift.history import History
-from unshift.drift.minority import with_minority
+from unshift.drift.judgement import Judgement, judge
 from unshift.drift.no_model import stand_in
 from unshift.drift.outliers import apart_from
-from unshift.drift.part import Part, judged
-from unshift.drift.reference import FORMAT, Reference, is_saved, load_reference, read_reference
+from unshift.drift.reference import FORMAT, ReferenceSource
 from unshift.drift.result import CheckResult, require_one_label
-from unshift.drift.subfolders import find_subfolders, judge_subfolders
+from unshift.drift.sample import Sample
+from unshift.drift.subfolders import find_subfolders
 from unshift.errors import UnshiftError, warn_of_skip
 from unshift.evidence.gathering import class_texts, true_classes
 from unshift.evidence.scan import Scanner, require_enough
@@ -45,7 +49,8 @@ def check(
     trust_names: bool = False,
     history: PathLike | None = None,
     date: datetime.date | None = None,
-    batch_size: int = 16,
+    batch_size: int | None = None,
+    distributed: bool = False,
     on_skip: OnSkip | None = None,
     progress: bool = False,
 ) -> CheckResult:
@@ -67,7 +72,9 @@ def check(
         trust_names: You vouch that the class names are right, and in the order of the outputs.
         history: A file to which this run is added. The verdict then rests on the earlier runs too.
         date: Of this run in the history. Default: today.
-        batch_size: Images in each pass through the model.
+        batch_size: Images in each pass through the model. Default: 16, and more on a GPU.
+        distributed: Share the images between the processes of a torch.distributed job. Each gets the result, and
+            rank 0 writes the history.
         on_skip: Is given the index and the error of each unreadable file. Default: a warning.
         progress: Show bars on stderr.
 
@@ -96,37 +103,38 @@ def check(
     known, texts = true_classes(plain, opened, names, added), class_texts(plain, descriptions)
 
     device = placement(plain.module)[0]
-    with torch.no_grad(), torch.autocast(device.type, enabled=False):
-        usual = None if reference is None else _reference(scanner, reference)
-        one_label = plain.task in ("multiclass", "binary")
+    one_label = plain.task in ("multiclass", "binary")
+    with _without_gradients(device), sharing(distributed):
+        if distributed:
+            require_same("images", opened.files or len(opened))
+        source = None if reference is None else ReferenceSource(scanner, reference)
         wants_teacher = one_label and len(known) < min(ENOUGH_LABELS, len(opened))
         chosen = load_teacher(teacher, device) if wants_teacher else None
-        sample = scanner.sample(opened)
+        sample, subfolders = Sample(scanner, opened), find_subfolders(opened, images) if source else []
 
-        comparison, whole, parts, fix = None, Part(opened.name, len(opened)), list[Part](), None
-        if usual is not None:
-            baseline = usual.baseline
-            comparison = baseline.compare(sample, plain.task)
-            parts = judge_subfolders(scanner, opened, find_subfolders(opened, images), sample, usual)
-            if not (comparison.dead or any(part.drifted for part in parts)):
-                comparison = with_minority(comparison, sample, baseline, plain.task)
-            whole = judged(opened, sample, usual, comparison, plain.task)
+        @cache
+        @_without_gradients(device)
+        def look(hurry: bool) -> tuple[Judgement, Assessment | None]:
+            found = judge(sample, subfolders, source, hurry and past is None)
+            asking: dict[str, Any] = {"teacher": chosen, "texts": texts, "trust_names": trust_names, "hurry": hurry}
+            return found, assess(sample, found.scan, known, reference=found.reference, **asking) if one_label else None
+
+        found, assessment = look(not known)
+        if assessment and (assessment.outliers or assessment.unknown_group):  # the user needs to see them all
+            found, assessment = look(False)
+        (scan, whole, parts, usual, comparison), fix = found, None
+        if usual and comparison:
             fixable = whole.drifted and not (whole.changes.dead or whole.changes.share or is_local(whole, parts))
-            if fixable and (fix := find_fix(scanner, opened, sample, baseline, comparison)):
+            if fixable and (fix := find_fix(scanner, opened, scan, usual.baseline, comparison)):
                 whole = replace(whole, changes=Changes([fix.change], False))
-        assessment = None
-        if one_label:
-            assessment = assess(
-                scanner, opened, sample, known, reference=usual, teacher=chosen, texts=texts, trust_names=trust_names
-            )
-            if usual and assessment.outliers and not fix:
-                whole = apart_from(assessment.outliers, whole, opened, sample, usual, plain.task)
+            elif assessment and assessment.outliers:
+                whole = apart_from(assessment.outliers, whole, opened, scan, usual, plain.task)
+        runs = None
+        if past and usual:
+            whole, parts, runs = from_main(partial(past.add, whole, parts, usual))
 
-    runs = None
-    if past and usual:
-        whole, parts, runs = past.add(whole, parts, usual)
     calibrated, fix = model is not None and model is not plain, fix if whole.drifted else None
-    findings = Findings(plain, calibrated, opened, sample, usual, comparison, whole, parts, runs, fix, assessment)
+    findings = Findings(plain, calibrated, sample.images, scan, usual, comparison, whole, parts, runs, fix, assessment)
     table = (
         labels.path if isinstance(labels, LabelTable) and not (labels.file_column or labels.label_column) else labels
     )
@@ -140,7 +148,7 @@ def check(
         keep_head,
         trust_names,
     )
-    return CheckResult(findings, call, names)
+    return CheckResult(findings, call, names, source, lambda: look(False)[1])
 
 
 def save_reference(
@@ -149,7 +157,7 @@ def save_reference(
     path: PathLike,
     *,
     teacher: TeacherSpec = "auto",
-    batch_size: int = 16,
+    batch_size: int | None = None,
     on_skip: OnSkip | None = None,
     progress: bool = False,
 ) -> None:
@@ -167,25 +175,25 @@ def save_reference(
     """
     check_writable(path, FORMAT.output)
     with torch.no_grad():
-        _reference(_scanner(model, teacher, on_skip, batch_size, progress), images).save(path)
+        ReferenceSource(_scanner(model, teacher, on_skip, batch_size, progress), images).whole.save(path)
 
 
 def _scanner(
-    model: Model | None, teacher: TeacherSpec, on_skip: OnSkip | None, batch_size: int, progress: bool
+    model: Model | None, teacher: TeacherSpec, on_skip: OnSkip | None, batch_size: int | None, progress: bool
 ) -> Scanner:
     if model is None:
         model = stand_in(teacher, resolve_device("auto"))
     if not isinstance(model, Model):
         raise UnshiftError("check needs to know how to prepare images: pass unshift.load(module, size=, mean=, std=).")
-    if batch_size < 1:
+    if batch_size is not None and batch_size < 1:
         raise UnshiftError(f"The batch size must be 1 or more, not {batch_size}.")
     return Scanner(model, on_skip or warn_of_skip, batch_size, progress)
 
 
-def _reference(scanner: Scanner, source: ImageSources) -> Reference:
-    if isinstance(source, str | os.PathLike) and is_saved(source):
-        return load_reference(scanner, source)
-    return read_reference(scanner, source)
+@contextmanager
+def _without_gradients(device: torch.device) -> Iterator[None]:
+    with torch.no_grad(), torch.autocast(device.type, enabled=False):
+        yield
 
 
 def _path(given: object) -> str | None:

@@ -8,6 +8,7 @@ import torch
 from unshift.data.imageset import ImageSet
 from unshift.drift.outliers import search_outliers
 from unshift.drift.reference import Reference
+from unshift.drift.sample import FIRST_LOOK, Sample, first_rows
 from unshift.evidence.accuracy import Accuracy, Folder, estimate_accuracy
 from unshift.evidence.asking import most_telling
 from unshift.evidence.belief import Belief, believe
@@ -48,17 +49,18 @@ class Assessment:
 
 
 def assess(
-    scanner: Scanner,
-    images: ImageSet,
+    source: Sample,
     sample: Scan,
     known: Mapping[int, int],
     *,
+    hurry: bool,
     reference: Reference | None,
     teacher: Teacher | None,
     texts: Texts | None,
     trust_names: bool,
 ) -> Assessment:
-    """`known` has true classes by index."""
+    """`known` has true classes by index. In a `hurry`, the teacher sees enough for an estimate, and not for labels."""
+    scanner, images = source.scanner, source.images
 
     def evidence_of(scan: Scan) -> Evidence:
         return from_scan(scan, images.subset(scan.indices.tolist()), scanner.model, trust_names)
@@ -71,21 +73,24 @@ def assess(
             images.subset(shown.indices.tolist()),
             texts,
             _examples(reference),
+            for_labels=not hurry,
             pixel_max=scanner.model.preprocessing.pixel_max,
             progress=scanner.progress,
         )
 
     labelled, others = _split(scanner, images, sample, known)
+    asked = first_rows(len(others), FIRST_LOOK) if hurry else range(max(_MOST_ASKED // 2, _MOST_ASKED - len(labelled)))
+    others = others[(~torch.isin(torch.arange(len(others)), torch.tensor(asked))).argsort(stable=True)]
     scan = Scan.joined([labelled, others[evidence_of(others).learnt.argsort(stable=True)]])  # the learnt ones last
     unaided, labels = evidence_of(scan), labels_of(scan, known)
-    evidence = taught(scan[: max(_MOST_ASKED // 2 + len(labelled), _MOST_ASKED)]) if teacher else unaided
+    evidence = taught(scan[: len(labelled) + len(asked)]) if teacher else unaided
     blank = blank_frames(scan, reference.baseline.scan if reference else None, scanner.model.classes)
     outliers, evidence = search_outliers(scan, unaided, evidence, known, blank, lambda: taught(scan))
     belief = believe_without(evidence, labels, outliers[: len(evidence)])
     group = unknown_group(evidence, labels, blank[: len(evidence)])
     # Where all of a kind were tried, those that could not be read do not count.
     count = len(labelled) if len(known) <= MOST_IMAGES else len(known)
-    folder = Folder(count, len(others) if len(images) <= MOST_IMAGES else len(images) - len(known))
+    folder = Folder(count, len(others) if source.holds_all(sample) else len(images) - len(known))
     parts = outliers.tensor_split([len(labelled)])
     folder = Folder(*(n - n * int(part.sum()) // max(len(part), 1) for n, part in zip(folder, parts, strict=True)))
     accuracy = estimate_accuracy(belief, belief.evidence.logits.argmax(1), None if evidence.learnt.any() else folder)

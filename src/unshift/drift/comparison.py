@@ -125,7 +125,7 @@ class Baseline:
 
     def vectors(self, images: Scan) -> Tensor:
         """Features and image statistics side by side, each with a variance of 1 in the reference."""
-        pairs = (self.scan.features, images.features), (self._scaled(self.scan), self._scaled(images))
+        pairs = zip(*((each.features, self._scaled(each.statistics)) for each in (self.scan, images)), strict=True)
         return torch.cat([(own - usual.mean(0)) / usual.std(0).norm().clamp_min(1e-6) for usual, own in pairs], 1)
 
     def oddness(self, images: Scan) -> Tensor:
@@ -140,7 +140,7 @@ class Baseline:
         usual_oddness, oddness = self.oddness(images).split([len(reference), len(images)])
         effects = {
             "features": features,
-            "statistics": self._of_statistics.distance(self._scaled(distinct), least["statistics"])[0],
+            "statistics": self.statistics_effect(distinct.statistics, least["statistics"]),
             "unusual": unusual_share(usual_oddness, oddness, groups, least["unusual"]),
         }
         # A few scenes cannot make a share significant, and need not if they are nothing like the reference.
@@ -166,8 +166,12 @@ class Baseline:
             effects, groups, weights, novelty, nearest, oddness > usual_oddness.quantile(0.99), dead, level
         )
 
-    def _scaled(self, images: Scan) -> Tensor:
-        return images.statistics / (self.scan.statistics.std(0) + FLOOR)
+    def statistics_effect(self, statistics: Tensor, least: float = 0.0) -> Effect:
+        """The one test of the whole that needs no model."""
+        return self._of_statistics.distance(self._scaled(statistics), least)[0]
+
+    def _scaled(self, statistics: Tensor) -> Tensor:
+        return statistics / (self.scan.statistics.std(0) + FLOOR)
 
     @cached_property
     def _of_features(self) -> Mixtures:
@@ -175,7 +179,7 @@ class Baseline:
 
     @cached_property
     def _of_statistics(self) -> Mixtures:
-        return Mixtures(self._scaled(self.scan), self.strata)
+        return Mixtures(self._scaled(self.scan.statistics), self.strata)
 
     @cached_property
     def _usual_gap(self) -> Tensor:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ import torch
 
 from unshift.data.imageset import ImageSet
 from unshift.data.pixels import Pixels, to_levels
-from unshift.drift.comparison import Baseline, Comparison
+from unshift.drift.comparison import LEAST_SIZES, Baseline, Comparison
 from unshift.evidence.duplicates import firsts
 from unshift.evidence.rules import RULES
 from unshift.evidence.scan import Scan, Scanner
@@ -49,20 +49,28 @@ _FIXES = (
 def find_fix(scanner: Scanner, images: ImageSet, scan: Scan, baseline: Baseline, found: Comparison) -> Fix | None:
     """The fix after which the images no longer differ from the reference, if there is one."""
     task, rows = scanner.model.task, firsts(found.groups)
-    quiet = scanner.quiet()
+    quiet, preprocessing = scanner.quiet(), scanner.model.preprocessing
+    if len(rows) < _IMAGES_SCREENED // 2:  # so few would pass for the reference whatever was done to them
+        return None
+    if len(set(preprocessing.size)) == 1:  # a square can be turned after it was cut out, so each is decoded once
+        read = images.read
+        images = replace(images, read=cache(lambda at: preprocessing.fit(read(at))))
 
     def compared(fix: Fix | None, count: int) -> Comparison:
         if fix is None:
             return baseline.compare(scan[rows[:count]], task)
-        fixed = fixed_images(images, fix, scanner.model.preprocessing.pixel_max)
+        fixed = fixed_images(images, fix, preprocessing.pixel_max)
         return baseline.compare(quiet.read(fixed, scan.indices[rows[:count]].tolist()), task)
 
-    if len(rows) < _IMAGES_SCREENED // 2:  # so few would pass for the reference whatever was done to them
-        return None
-    candidates = [*[_SWAP] * (scanner.model.preprocessing.channels == 3), *_FIXES, *_rescaling(scan, baseline, found)]
-    screened = {fix.name: compared(fix, _IMAGES_SCREENED).distance for fix in candidates}
-    before = compared(None, _IMAGES_SCREENED).distance
-    finalists = sorted((fix for fix in candidates if screened[fix.name] < before), key=lambda fix: screened[fix.name])
+    def may_cure(fix: Fix) -> bool:
+        few = fixed_images(images, fix, preprocessing.pixel_max).subset(scan.indices[rows[:_IMAGES_SCREENED]].tolist())
+        left = baseline.statistics_effect(scanner.statistics(scanner.model.preprocess(few).cpu().float()))
+        return left.size < RULES.clear_change * LEAST_SIZES["statistics"] or left.p_value > RULES.level
+
+    candidates = [*[_SWAP] * (preprocessing.channels == 3), *_FIXES, *_rescaling(scan, baseline, found)]
+    screened = {fix: compared(fix, _IMAGES_SCREENED).distance for fix in filter(may_cure, candidates)}
+    most = (1 + RULES.most_left) / 2 * compared(None, _IMAGES_SCREENED).distance  # half way, as so few are noisy
+    finalists = sorted((fix for fix in screened if screened[fix] < most), key=screened.__getitem__)
     before = compared(None, _IMAGES_CONFIRMED).distance
     outcomes = [(fix, compared(fix, _IMAGES_CONFIRMED)) for fix in finalists[:_FINALISTS]]
     cured = [(fix, after.distance) for fix, after in outcomes if not after.drifted]

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from unshift.data.labels import match_labels
 from unshift.data.preprocessing import Preprocessing
 from unshift.data.sources import ImageSources, open_images
 from unshift.drift.comparison import FEWEST_DISTINCT, Baseline, strata_of
+from unshift.drift.sample import Sample
 from unshift.errors import UnshiftError
 from unshift.evidence.graph import kappa
 from unshift.evidence.scan import FEWEST_IMAGES, MOST_IMAGES, Scan, Scanner
@@ -49,6 +50,7 @@ class Reference:
     baseline: Baseline
     images: ImageSet | None  # of the rows, with the model's outputs as labels if any; None if it came from a file
     other_classes: bool = False  # whether its subfolders are something else than the model's classes
+    is_whole: bool = True  # or else it is a first look
 
     @cached_property
     def digest(self) -> str:
@@ -68,10 +70,32 @@ def is_saved(reference: object) -> bool:
     return path.suffix == ".safetensors" or (path.is_file() and FORMAT.output.recognises(path))
 
 
-def read_reference(scanner: Scanner, source: ImageSources) -> Reference:
-    model, images = scanner.model, open_images(source, split="train")
-    scan = scanner.sample(images)
-    baseline = Baseline.of(scan, model.task)
+class ReferenceSource:
+    """A saved reference, or images that are read only as far as is asked."""
+
+    def __init__(self, scanner: Scanner, given: ImageSources) -> None:
+        self._sample = None
+        if isinstance(given, str | os.PathLike) and is_saved(given):
+            self.whole = _load(scanner, given)
+        else:
+            self._sample = Sample(scanner, open_images(given, split="train"))
+
+    @cached_property
+    def whole(self) -> Reference:
+        sample = self._sample
+        assert sample is not None
+        return _read(sample, scan := sample.whole(), Baseline.of(scan, sample.scanner.model.task))
+
+    def first_look(self, count: int) -> Reference:
+        if (sample := self._sample) is not None:
+            scan = sample.first_look(count)
+            if not sample.is_whole and (baseline := Baseline.of(scan, sample.scanner.model.task)).variances:
+                return replace(_read(sample, scan, baseline), is_whole=False)
+        return self.whole
+
+
+def _read(sample: Sample, scan: Scan, baseline: Baseline) -> Reference:
+    model, images = sample.scanner.model, sample.images
     if len(baseline.scan) < FEWEST_DISTINCT:
         raise UnshiftError(
             f"The reference {images.name} holds copies of only {len(baseline.scan)} different images; "
@@ -94,7 +118,7 @@ def read_reference(scanner: Scanner, source: ImageSources) -> Reference:
     return Reference(record, baseline, images.subset(rows), in_subfolders and accuracy is None)
 
 
-def load_reference(scanner: Scanner, path: PathLike) -> Reference:
+def _load(scanner: Scanner, path: PathLike) -> Reference:
     tensors, stored = FORMAT.read(path)
     try:
         record = Record.model_validate(stored)

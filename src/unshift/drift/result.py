@@ -1,7 +1,7 @@
 """What `check` returns."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,8 +9,10 @@ from typing import Any
 from unshift.data.imageset import ImageSet
 from unshift.drift import wording
 from unshift.drift.advice import PythonCall, ShellCall, portable_commands
+from unshift.drift.assessment import Assessment
 from unshift.drift.findings import Findings
 from unshift.drift.part import Part
+from unshift.drift.reference import ReferenceSource
 from unshift.drift.report import write_report
 from unshift.drift.to_label import write_table
 from unshift.errors import UnshiftError
@@ -30,6 +32,8 @@ class CheckResult:
     findings: Findings
     call: PythonCall | ShellCall
     labels: Mapping[int, str]  # those that were given, by index
+    reference: ReferenceSource | None
+    for_labels: Callable[[], Assessment | None]  # of more images than the verdict needed, so made only if asked for
 
     @property
     def drifted(self) -> bool | None:
@@ -65,8 +69,9 @@ class CheckResult:
         require_one_label(findings.model.task)
         if count < 1:
             raise UnshiftError(f"The number of images to label must be 1 or more, not {count}.")
-        assert findings.assessment is not None
-        return [_file(findings.images, index) for index in findings.assessment.most_telling(count)]
+        assessment = self.for_labels()
+        assert assessment is not None
+        return [_file(findings.images, index) for index in assessment.most_telling(count)]
 
     def save_to_label(self, path: PathLike, count: int) -> list[str]:
         """Write `to_label(count)` as a CSV to fill in, and after it the given labels. Returns the new files."""
@@ -88,9 +93,9 @@ class CheckResult:
 
     def save_reference(self, path: PathLike) -> None:
         """Write what later checks of this model need of the reference, so that its images need not be kept."""
-        if self.findings.reference is None:
+        if self.reference is None:
             raise UnshiftError("This check had no reference to save; pass the training images as reference=.")
-        self.findings.reference.save(path)
+        self.reference.whole.save(path)
 
     def to_dict(self, *, portable: bool = True) -> dict[str, Any]:
         """Everything, as JSON can hold it. Unless `portable`, the next step's commands keep absolute paths."""

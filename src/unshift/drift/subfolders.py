@@ -16,8 +16,9 @@ from unshift.data.imageset import ImageSet
 from unshift.drift.comparison import FEWEST_DISTINCT, Baseline, ticks
 from unshift.drift.part import Part, judged
 from unshift.drift.reference import Reference, printable
+from unshift.drift.sample import Sample
 from unshift.evidence.rules import RULES
-from unshift.evidence.scan import FEWEST_IMAGES, MOST_IMAGES, Scan, Scanner
+from unshift.evidence.scan import FEWEST_IMAGES, MOST_IMAGES, Scan
 from unshift.models.model import Model
 from unshift.models.task import Task
 from unshift.progress import progress_bar
@@ -54,9 +55,13 @@ def find_subfolders(images: ImageSet, given: object) -> list[Subfolder]:
 
 
 def judge_subfolders(
-    scanner: Scanner, images: ImageSet, subfolders: Sequence[Subfolder], sample: Scan, reference: Reference
+    source: Sample, subfolders: Sequence[Subfolder], sample: Scan, reference: Reference, each: int | None = None
 ) -> list[Part]:
-    """They share the level of one test, so that many give no more false alarms than one."""
+    """They share the level of one test, so that many give no more false alarms than one.
+
+    More images are read of one that has too few in the `sample`: up to `each`, if that is given.
+    """
+    scanner, images = source.scanner, source.images
     parts = [Part(each.name, len(each.indices), folder=each.folder) for each in subfolders]
     rare = _rare_classes(scanner.model, reference)
     due = [at for at, part in enumerate(parts) if part.count >= FEWEST_IMAGES and part.name not in rare]
@@ -64,15 +69,15 @@ def judge_subfolders(
         return parts
     task, baseline = scanner.model.task, reference.baseline.for_parts(_first_level(reference.record.files))
     rows = {index: row for row, index in enumerate(sample.indices.tolist())}
-    tried, wanted = set(images.sample(MOST_IMAGES).tolist()), max(_IMAGES_READ, MOST_IMAGES // len(parts))
+    wanted = each or max(_IMAGES_READ, MOST_IMAGES // len(parts))
     with progress_bar("Judging subfolders", len(due), show=scanner.progress) as advance:
         for at in due:
             name, folder, indices = subfolders[at]
             scan = sample[torch.tensor(sorted(rows[index] for index in indices if index in rows), dtype=torch.int64)]
-            unread = [index for index in indices if index not in tried]
-            if len(scan) < _IMAGES_READ and unread:
+            unread = [index for index in indices if index not in rows]
+            if len(scan) < (each or _IMAGES_READ) and unread:
                 more = [unread[place] for place in images.subset(unread).sample(wanted - len(scan))]
-                scan = Scan.joined([scan, scanner.quiet().read(images, more, lenient=True)])
+                scan = Scan.joined([scan, source.read(more, quiet=True)])
             if len(scan) >= FEWEST_IMAGES:
                 found = baseline.compare(scan, task, level=RULES.level / len(due), brief=True)
                 part = judged(images, scan, reference, found, task)

@@ -3,17 +3,20 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from unshift.data.imageset import ImageSet, Indices
-from unshift.data.loading import OnSkip, load_pixels, require_readable
+from unshift.data.loading import OnSkip, require_readable
 from unshift.data.preprocessing import Preprocessing
+from unshift.devices import batch_size_for
+from unshift.distributed import map_pixels, share
 from unshift.errors import UnshiftError
 from unshift.models.network import Network, encode
+from unshift.modules import placement
 from unshift.progress import progress_bar
 
 FEWEST_IMAGES = 8
@@ -21,6 +24,9 @@ MOST_IMAGES = 60_000
 MOST_VALUES = 2**28  # 1 GiB of float32: 1,783 photos of 224x224
 
 _SMALL_SIDE = 48
+_BATCH_SIZE = 32
+
+Item = TypeVar("Item")
 
 
 class Readout(NamedTuple):
@@ -58,8 +64,19 @@ class Domain:
             inputs = ((pixels.flip(1) if preprocessing.bgr else pixels) - mean) / std
         return inputs.contiguous(memory_format=self.layout)
 
-    def batches(self, size: int = 64) -> Iterator[Tensor]:
-        return (self.inputs(rows) for rows in torch.arange(len(self)).split(size))
+    def map(self, function: Callable[[Tensor, Tensor], Item], device: torch.device, progress: bool) -> list[Item]:
+        """What it makes of each batch of inputs, and of their rows."""
+
+        def work(own: range) -> Iterator[Item]:
+            batches = torch.arange(own.start, own.stop).split(size) if own else ()
+            return (function(self.inputs(rows, device), rows) for rows in batches)
+
+        size, items = batch_size_for(device, _BATCH_SIZE), list[Item]()
+        with progress_bar("Running the model", len(self), show=progress) as advance:
+            for item in share(work, len(self), size):
+                advance(min(size, len(self) - size * len(items)))
+                items.append(item)
+        return items
 
     def sample(self, most: int, keep: Sequence[int] = ()) -> "Domain":
         """An `even_sample`, together with the images whose `indices` are in `keep`."""
@@ -73,11 +90,8 @@ class Domain:
         return self.preprocessing.normalise(self.sample(capacity(self.pixels[0].size)).pixels)
 
     def read(self, network: Network, *, progress: bool = False) -> Readout:
-        parts = []
-        with progress_bar("Running the model", len(self), show=progress) as advance:
-            for batch in self.batches():
-                parts.append([each.cpu() for each in encode(network, batch)])
-                advance(len(batch))
+        device = placement(network)[0]
+        parts = self.map(lambda inputs, _: [each.cpu() for each in encode(network, inputs)], device, progress)
         return Readout(*map(torch.cat, zip(*parts, strict=True)))
 
 
@@ -96,18 +110,25 @@ def read_domain(
     progress: bool = False,
 ) -> Domain:
     """Of a set past the limits, an `even_sample` is read, together with the images in `keep`."""
-    most = min(most, capacity(preprocessing.channels * math.prod(preprocessing.size) // 4))
+    most = min(most, most_held(preprocessing))
     wanted = np.union1d(even_sample(len(images), most, images.labels), np.array(keep, dtype=np.int64))
+    domain = read_pixels(images, wanted, preprocessing, on_skip, progress)
+    require_readable(images.subset(wanted), np.searchsorted(wanted, domain.indices))
+    return domain
+
+
+def read_pixels(
+    images: ImageSet, wanted: np.ndarray, preprocessing: Preprocessing, on_skip: OnSkip | None, progress: bool = False
+) -> Domain:
+    """Those of the `wanted` indices that can be read."""
     sample = images.subset(wanted)
     pixels, read = np.empty((len(wanted), *preprocessing.size, preprocessing.channels), np.uint8), list[int]()
     with progress_bar("Reading images", len(sample), show=progress) as advance:
-        workers = None if images.files else 0
-        for batch, indices in load_pixels(sample, preprocessing, 64, workers=workers, on_skip=on_skip):
+        for batch, indices in map_pixels(iter, sample, preprocessing, 64, on_skip):
             pixels = pixels.astype(np.result_type(pixels, batch), copy=False)
             pixels[len(read) : len(read) + len(batch)] = batch
             read.extend(indices)
             advance(len(batch))
-    require_readable(sample, read)
     return Domain(sample.subset(read), wanted[read], pixels[: len(read)], preprocessing)
 
 
@@ -126,6 +147,11 @@ def even_sample(count: int, most: int, labels: np.ndarray | None = None) -> np.n
     by_class = shuffled[labels[shuffled].argsort(stable=True)]
     turns = np.arange(count) - np.searchsorted(labels[by_class], labels[by_class])
     return np.sort(by_class[turns.argsort(stable=True)[:most]])
+
+
+def most_held(preprocessing: Preprocessing) -> int:
+    """As bytes."""
+    return capacity(preprocessing.channels * math.prod(preprocessing.size) // 4)
 
 
 def capacity(values_per_image: int) -> int:

@@ -4,26 +4,28 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from unshift.data.imageset import ImageSet
+from unshift.data.imageset import ImageSet, Indices
 from unshift.data.labels import is_none, match_labels, with_labels
 from unshift.errors import UnshiftError
 from unshift.evidence.batch_norm import early_layers_of, statistics_moves
 from unshift.evidence.domain import Domain, Readout, even_sample, is_small
 from unshift.evidence.evidence import EARLY, PLAIN, POOLED, Evidence, Examples, Labels
-from unshift.evidence.opinions import misfit, unsure
+from unshift.evidence.graph import join
+from unshift.evidence.naming import PROBED, carried_embeddings, probe_source
+from unshift.evidence.opinions import misfit, names_are_grounds, unsure
 from unshift.evidence.reshaping import NO_CLASS
 from unshift.evidence.scan import Scan
 from unshift.models.loading import count_outputs
 from unshift.models.model import Model
 from unshift.models.network import Network
+from unshift.progress import progress_bar
 from unshift.teacher import Teacher
 from unshift.teacher.ensemble import typical_side
 from unshift.teacher.names import Texts, describe_classes, mostly_codes
-
-_PROBED, _MOST_PROBED, _PROBED_A_CLASS = 32, 200, 6
 
 
 def class_texts(model: Model, descriptions: Mapping[str, str] | None) -> Texts | None:
@@ -85,20 +87,26 @@ def with_teacher(
     source: ImageSet | None,
     *,
     names_only: bool = False,
+    for_labels: bool = True,
     pixel_max: float | None = None,
     progress: bool = False,
 ) -> Evidence:
-    """An encoder that reads text is slow, so it sees all the images only if it knows the classes on a few.
+    """An encoder that reads text is slow, so it goes on only if it knows the classes on a few images.
 
-    `source` has the model's outputs as labels. With `names_only`, embeddings are of no use without the names.
+    `source` has the model's outputs as labels. Unless `for_labels`, it is left out where the names are grounds enough.
+    With `names_only`, embeddings are of no use without the names.
     """
     embed = partial(Teacher.embed, side=typical_side(images), pixel_max=pixel_max, progress=progress)
     readers, others = teacher.only(reads_text=True), teacher.only(reads_text=False)
 
-    def by_names(few: ImageSet) -> Tensor:
+    def read(among: ImageSet, rows: Indices | Tensor) -> list[Tensor]:
+        assert readers is not None
+        return embed(readers, among.subset(np.asarray(rows)), progress=False)
+
+    def by_names(embeddings: Sequence[Tensor]) -> Tensor:
         assert readers is not None
         assert texts is not None
-        return readers.zero_shot(embed(readers, few), texts)
+        return readers.zero_shot(embeddings, texts)
 
     named = None
     if readers is None or texts is None:
@@ -106,24 +114,24 @@ def with_teacher(
     elif mostly_codes(texts):
         no_names = "are mostly codes; say what they mean with --describe"
     elif source is not None and source.labels is not None:
-        count = min(_MOST_PROBED, max(_PROBED, _PROBED_A_CLASS * len(texts)))
-        few = source.subset(even_sample(len(source), count, source.labels))
-        logits, classes = by_names(few), torch.as_tensor(few.labels)
-        told = logits[0].isfinite()[classes]
-        named = classes[told], logits.argmax(1)[told]
+        named = probe_source(lambda rows: by_names(read(source, rows)), torch.as_tensor(source.labels), len(texts))
         no_names = misfit(*named, len(texts))
     else:
-        no_names = unsure(by_names(images.subset(even_sample(len(images), _PROBED))))
+        no_names = unsure(by_names(read(images, even_sample(len(images), PROBED))))
 
     knows = readers is not None and texts is not None and no_names is None
     evidence = replace(evidence, no_names=no_names)
     if names_only and not knows:
         return evidence
-    own = embed(others, images) if others else []
-    read = embed(readers, images) if readers and (knows or not others) else []
-    examples = None
-    if source is not None:
-        first = Teacher((others or teacher).encoders[:1])
-        examples = Examples(torch.as_tensor(source.labels), embed(first, source)[0], named)
-    names = readers.zero_shot(read, texts) if readers and texts and knows else None
-    return replace(evidence, embeddings=own + read, names=names, source=examples)
+    embeddings = own = embed(others or teacher, images)
+    if others and knows:
+        with progress_bar("Naming the images", None, show=progress):
+            own = carried_embeddings(partial(read, images), by_names, join(embeddings))
+        embeddings = embeddings + own
+    evidence = replace(evidence, embeddings=embeddings, names=by_names(own) if knows else None)
+    if source is None:
+        return evidence
+    evidence = replace(evidence, source=(examples := Examples(torch.as_tensor(source.labels), None, named)))
+    if not for_labels and names_are_grounds(evidence):
+        return evidence
+    return replace(evidence, source=examples._replace(embeddings=embed(teacher.quickest, source)[0]))

@@ -4,7 +4,7 @@ A shift biases a model toward some classes. Pooled BatchNorm and distribution al
 remove a true imbalance as well. No sign tells the two apart alone, so a logistic regression weighs a few.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor
@@ -94,8 +94,17 @@ def _voters(evidence: Evidence, student: bool) -> dict[str, tuple[float, Tensor]
     if (logits := by_source(evidence)) is not None:
         voters[SOURCE] = 1.0, logits
     if student and STUDENT in evidence.models:
-        voters[STUDENT] = 2.5, evidence.models[STUDENT].logits
+        logits = evidence.models[STUDENT].logits
+        voters[STUDENT] = 2.5 * _standing(evidence, logits, variants.values()), logits
     return voters
+
+
+def _standing(evidence: Evidence, logits: Tensor, rivals: Iterable[Tensor]) -> float:
+    """From 0 to 1. Aligning the sites can tear classes apart, and the teacher's graph shows that as less coherence."""
+    if not evidence.embeddings:
+        return 1.0
+    own, *others = (evidence.graph.coherence(each - each.mean(0)) for each in (logits, *rivals))
+    return min(1, max(own, 0.01) / max(*others, 0.01)) ** 2
 
 
 def _scaled(logits: Tensor) -> Tensor:

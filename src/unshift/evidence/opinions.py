@@ -41,6 +41,10 @@ def completed(opinion: Tensor, model: Tensor) -> Tensor:
     return torch.where(silent, model, rest).clamp_min(1e-4).log()
 
 
+def names_are_grounds(evidence: Evidence, rules: Rules = RULES) -> bool:
+    return evidence.names is not None and objection_to_names(evidence, rules) is None
+
+
 def objection_to_names(evidence: Evidence, rules: Rules = RULES) -> str | None:
     """Why they are no grounds by themselves, as the end of a sentence."""
     if evidence.names is None:

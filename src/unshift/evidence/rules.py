@@ -10,6 +10,9 @@ class Rules:
     # The effects that matter, of features, image statistics, unusual images, confidence and the mix of classes.
     # Large samples show smaller ones between halves of one folder.
     least_effects: tuple[float, ...] = (0.18, 0.2, 0.1, 0.15, 0.15)
+    # A first look settles it at this many times the least effect, and this p-value, which adds next to no false alarms.
+    clear_change: float = 2.0
+    clear_level: float = 1e-4
     # A fix of the input is advised if it leaves less than this share of the distance to the reference.
     most_left: float = 0.6
     # With fewer distinct images no test can reach its level, so the lack of an alarm says nothing.
@@ -65,6 +68,10 @@ class Rules:
     share_of_best_order: float = 0.65
     # Two names are swapped if the scores part their images with an AUC under this. A shift alone reaches 0.25.
     swapped: float = 0.18
+    # The names fit the source without a longer test if they get no more than this many of a few images wrong.
+    slips: int = 1
+    # The teacher has seen enough once it overturns this share of the most doubtful guesses about the rest.
+    overturned: float = 0.125
 
     # The mix of classes: logistic regressions, which `benchmarks.replay --fit` fits. The last weight is the intercept.
     pooling_weights: tuple[float, ...] = (3.01, 2.87, -4.65, 4.0, -5.83)
@@ -115,6 +122,10 @@ class Rules:
     most_lost: float = 0.02
     # Zooming also smooths, which alone can raise the match of two sites by 0.05. Another size raises it by 0.25.
     zoom_margin: float = 0.12
+    # Beyond the sample of a large folder, an image is learnt if its neighbours there agree this far, and the nearest is
+    # as near as it is for this share of the sample. Junk lies further out.
+    neighbours_agree: float = 0.7
+    usual_gap: float = 0.95
     # A class with fewer distinct images gets made-up ones, or the head would forget it.
     fewest_of_a_class: int = 4
 

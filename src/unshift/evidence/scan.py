@@ -1,15 +1,20 @@
 """One pass of the plain model over some images."""
 
 import copy
+from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
+from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
 from unshift.data.imageset import ImageSet, Indices
-from unshift.data.loading import OnSkip, load_batches, require_readable
-from unshift.data.pixels import Decoded
+from unshift.data.loading import OnSkip, require_readable
+from unshift.data.pixels import Decoded, Pixels
+from unshift.devices import batch_size_for
+from unshift.distributed import map_pixels
 from unshift.errors import UnshiftError
 from unshift.evidence.domain import Domain, Readout
 from unshift.evidence.graph import narrowed, shrunk
@@ -23,6 +28,8 @@ from unshift.progress import progress_bar
 
 FEWEST_IMAGES = 20
 MOST_IMAGES = 1000  # of a folder. More would only find changes that are too small to matter.
+
+_BATCH_SIZE = 16
 
 
 @dataclass(frozen=True)
@@ -58,22 +65,17 @@ class Scanner:
         self,
         model: Model,
         on_skip: OnSkip,
-        batch_size: int = 16,
+        batch_size: int | None = None,
         progress: bool = False,
         network: Network | None = None,
     ) -> None:
-        self.model, self.on_skip, self.batch_size, self.progress = model.plain, on_skip, batch_size, progress
+        self.model, self.on_skip, self.progress = model.plain, on_skip, progress
         example = noise_images(model.preprocessing)
         self.network = network or split_at_head(self.model, example)
         self.layout = fastest_layout(self.network, example.to(*placement(self.network)))
-        self._statistics = ImageStatistics(model.preprocessing.channels)
-
-    def sample(self, images: ImageSet) -> Scan:
-        """At most `MOST_IMAGES`, in a random order that depends on their content alone."""
-        require_enough(images.name, len(images))
-        scan = self.read(images, images.sample(MOST_IMAGES))
-        require_enough(images.name, len(scan))
-        return scan
+        self.device = placement(self.network)[0]
+        self.batch_size = batch_size or batch_size_for(self.device, _BATCH_SIZE)
+        self.statistics = ImageStatistics(model.preprocessing.channels)
 
     def read(self, images: ImageSet, indices: Indices, *, lenient: bool = False) -> Scan:
         """From their files, in flat memory. Unless `lenient`, most must be readable."""
@@ -84,27 +86,25 @@ class Scanner:
             sides[at] = min(image.shape[:2])
             return image
 
-        batches = load_batches(
-            replace(chosen, read=noting_side),
-            self.model.preprocessing,
-            self.batch_size,
-            on_skip=lambda at, error: self.on_skip(int(indices[at]), error),
-        )
+        def measured(batches: Iterator[tuple[Pixels, np.ndarray]]) -> Iterator[Scan]:
+            for pixels, places in batches:
+                yield self._measure(preprocessing.normalise(pixels, self.device), torch.from_numpy(places), sides)
+
+        def on_skip(at: int, error: UnshiftError) -> None:
+            self.on_skip(int(indices[at]), error)
+
+        preprocessing, noting = self.model.preprocessing, replace(chosen, read=noting_side)
         with progress_bar(f"Reading {images.name}", len(chosen), show=self.progress) as advance:
-            for batch in batches:
-                parts.append(self._measure(batch.inputs, torch.from_numpy(batch.indices), sides))
-                advance(len(batch.indices))
+            for part in map_pixels(measured, noting, preprocessing, self.batch_size, on_skip):
+                parts.append(part)
+                advance(len(part))
         if not lenient:
             require_readable(chosen, [at for part in parts for at in part.indices.tolist()])
         return self._joined(parts or [self.example()[:0]], images.name, indices)
 
     def scan(self, domain: Domain) -> Scan:
         """From pixels in memory, which no longer show the sides of their files."""
-        parts, sides = [], torch.ones(len(domain))
-        with progress_bar("Running the model", len(domain), show=self.progress) as advance:
-            for rows in torch.arange(len(domain)).split(self.batch_size):
-                parts.append(self._measure(domain.inputs(rows), rows, sides))
-                advance(len(rows))
+        parts = domain.map(partial(self._measure, sides=torch.ones(len(domain))), self.device, self.progress)
         return self._joined(parts, domain.images.name, domain.indices)
 
     def readout(self, scan: Scan, domain: Domain) -> Readout:
@@ -130,14 +130,14 @@ class Scanner:
 
     def _measure(self, inputs: Tensor, places: Tensor, sides: Tensor) -> Scan:
         features, logits = (each.cpu() for each in encode(self.network, inputs.contiguous(memory_format=self.layout)))
-        inputs = inputs.contiguous()
+        inputs = inputs.contiguous().cpu()
         pixels = self.model.preprocessing.denormalise(inputs)
         small = shrunk(pixels).flatten(1)
         return Scan(
             places,
             narrowed(features),
             logits,
-            self._statistics(inputs),
+            self.statistics(inputs),
             measure_traits(pixels, sides[places]),
             normalize(small - small.mean(1, keepdim=True), dim=1, eps=1e-3),
         )

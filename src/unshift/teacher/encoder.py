@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from unshift.data.preprocessing import Preprocessing
-from unshift.devices import gains_from_bfloat16
+from unshift.devices import gains_from_bfloat16, mixed_precision
 from unshift.errors import UnshiftError, first_line
 from unshift.models import processors
 from unshift.models.identity import module_identity
@@ -31,7 +31,7 @@ class Encoder:
 
     def __init__(self, name: str, device: torch.device) -> None:
         self.name = Path(name).resolve().name if Path(name).is_dir() else name
-        self.device = device
+        self.device, self._texts = device, dict[tuple[str, ...], Tensor]()
         try:
             with seeded(0):  # building a model draws random weights
                 model, processor, self._tokenizer, config, missing = load_pretrained(name)
@@ -65,11 +65,13 @@ class Encoder:
 
     def embed_text(self, texts: Sequence[str]) -> Tensor:
         """Unit vectors times the model's temperature, so that a product with an image's unit vector is a logit."""
-        batches = self._tokens(texts).split(32)
-        return self._scaled(torch.cat([cached(self._read, tokens, self.fingerprint) for tokens in batches]))
+        if (key := tuple(texts)) not in self._texts:
+            parts = [cached(self._read, tokens, self.fingerprint) for tokens in self._tokens(texts).split(32)]
+            self._texts[key] = self._scaled(torch.cat(parts))
+        return self._texts[key]
 
     def _embed(self, inputs: Tensor) -> Tensor:
-        with torch.autocast("cpu", enabled=self._bfloat16):
+        with mixed_precision(self.device, self._bfloat16):
             return self._run(inputs.to(self.device))
 
     @torch.no_grad()

@@ -5,12 +5,19 @@ import statistics
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from unshift.data.imageset import ImageSet
-from unshift.data.loading import load_batches
+from unshift.data.loading import map_ahead
+from unshift.data.pixels import Pixels
+from unshift.data.preprocessing import Preprocessing
+from unshift.data.previews import PREVIEW_SIDE, previews_of
+from unshift.devices import batch_size_for
+from unshift.distributed import map_pixels
 from unshift.errors import UnshiftError
 from unshift.files import PathLike
 from unshift.progress import progress_bar
@@ -33,6 +40,11 @@ class Teacher:
     def names(self) -> list[str]:
         return [encoder.name for encoder in self.encoders]
 
+    @property
+    def quickest(self) -> "Teacher":
+        """The first encoder that reads no text, if there is one."""
+        return Teacher((self.only(reads_text=False) or self).encoders[:1])
+
     def only(self, *, reads_text: bool) -> "Teacher | None":
         encoders = [encoder for encoder in self.encoders if encoder.reads_text == reads_text]
         return Teacher(encoders) if encoders else None
@@ -41,15 +53,7 @@ class Teacher:
         self, images: ImageSet, *, side: int, pixel_max: float | None = None, progress: bool = False
     ) -> list[Tensor]:
         """Each encoder's embeddings of readable images. Sets that are to be compared need the same `typical_side`."""
-        embeddings = []
-        for encoder in self.encoders:
-            parts = []
-            with progress_bar(f"Asking {encoder.name}", len(images), show=progress) as advance:
-                for batch in load_batches(images, encoder.preprocessing(side, pixel_max), _BATCH_SIZE):
-                    parts.append(encoder.embed(batch.inputs))
-                    advance(len(batch.indices))
-            embeddings.append(torch.cat(parts))
-        return embeddings
+        return [_embedded(each, images, each.preprocessing(side, pixel_max), progress) for each in self.encoders]
 
     def zero_shot(self, embeddings: Sequence[Tensor], texts: Texts) -> Tensor:
         """(images, classes) logits, from encoders that all read text. A class without a text gets minus infinity."""
@@ -75,5 +79,20 @@ def load_teacher(spec: TeacherSpec, device: torch.device) -> Teacher | None:
 
 
 def typical_side(images: ImageSet) -> int:
-    few = images.spread(_IMAGES_MEASURED)
+    """Of their previews, so at least `PREVIEW_SIDE` for any larger images."""
+    few = previews_of(images).spread(_IMAGES_MEASURED)
     return statistics.median_high(max(few.read(index).shape[:2]) for index in range(len(few)))
+
+
+def _embedded(encoder: Encoder, images: ImageSet, preprocessing: Preprocessing, progress: bool) -> Tensor:
+    def embed(batch: tuple[Pixels, np.ndarray]) -> Tensor:
+        return encoder.embed(preprocessing.normalise(batch[0]))
+
+    # While a GPU works on one batch, another thread hashes the next and looks it up in the cache.
+    in_turn = partial(map_ahead, embed, workers=2 * (encoder.device.type == "cuda"))
+    images, parts = previews_of(images) if max(preprocessing.size) <= PREVIEW_SIDE else images, []
+    with progress_bar(f"Asking {encoder.name}", len(images), show=progress) as advance:
+        for part in map_pixels(in_turn, images, preprocessing, batch_size_for(encoder.device, _BATCH_SIZE)):
+            parts.append(part)
+            advance(len(part))
+    return torch.cat(parts)

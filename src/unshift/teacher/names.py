@@ -16,6 +16,7 @@ _SUBJECTS = (
     "landscape, aerial view, product, clothing, furniture, tool, machine part, surface, waste, document, handwriting, "
     "drawing, painting, cartoon, cell, tissue, skin lesion, medical scan, person, sport"
 )
+_NO_DOUBT = 0.9  # the mean confidence. Reading all those subjects costs as much as 30 images.
 _FILLER = re.compile(r"\b(class|label|cat(egory)?(?= \d)|type|group|cls|id)\b")
 _CATCH_ALL = re.compile(r"others?|unknown|none|background|misc(ellaneous)?|negative|rest")
 _WORD = re.compile(r"[^\W\d]{3}|\b[^\W\d]{2}\b|[^\W\x00-\x7f]")
@@ -48,13 +49,14 @@ def mostly_codes(texts: Texts) -> bool:
 
 
 def zero_shot(encoder: Encoder, embeddings: Tensor, texts: Sequence[str]) -> Tensor:
-    """(images, classes) logits, in the one of two wordings that matches the images better."""
+    """(images, classes) logits. Unless the usual wording leaves no doubt, in the one of two that matches better."""
     images, subjects = normalize(embeddings, dim=1), _SUBJECTS.split(", ")
+    usual = images @ encoder.embed_text([f"a photo of a {text}." for text in texts]).T
+    if (usual.amax(1) - usual.logsumexp(1)).exp().mean() >= _NO_DOUBT:
+        return usual
     subject = subjects[int((encoder.embed_text([f"a type of {each}." for each in subjects]) @ images.mean(0)).argmax())]
-    wordings = [f"a photo of a {text}." for text in texts], [f"{text}, a type of {subject}." for text in texts]
-    return max(
-        (images @ encoder.embed_text(prompts).T for prompts in wordings), key=lambda each: each.amax(1).mean().item()
-    )
+    typed = images @ encoder.embed_text([f"{text}, a type of {subject}." for text in texts]).T
+    return max(usual, typed, key=lambda each: each.amax(1).mean().item())
 
 
 def _words(text: str) -> str:
