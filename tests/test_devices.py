@@ -1,9 +1,11 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 from torch import Tensor
 
 from unshift import UnshiftError, kernels
-from unshift.devices import resolve_device
+from unshift.devices import batch_size_for, gains_from_bfloat16, has_bfloat16, resolve_device
 from unshift.npc.paper import calculate_correction
 from unshift.npc.targets import sum_sorted_channels
 
@@ -54,6 +56,24 @@ def test_a_card_that_torch_has_no_kernels_for_is_not_taken(card, built, age, two
         assert f"too {age}" in str(recwarn[0].message)
         with pytest.raises(UnshiftError, match=f"too {age}.*--device cpu"):
             resolve_device("cuda")
+
+
+@pytest.mark.parametrize(("gibibytes", "size"), [(1, 16), (8, 64), (80, 256)])
+def test_batches_suit_the_card(gibibytes, size, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(total_memory=gibibytes * 2**30))
+    assert [batch_size_for(torch.device(kind), 16) for kind in ("cuda", "cpu")] == [size, 16]
+
+
+@pytest.mark.parametrize("native", [True, False])
+def test_a_card_that_only_emulates_bfloat16_does_without(native, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: native or including_emulation)
+    assert has_bfloat16(torch.device("cuda")) is native
+
+
+@pytest.mark.parametrize(("offset", "gains"), [(0.0, True), (1000.0, False)])
+def test_mixed_precision_is_used_only_if_it_keeps_the_output(offset, gains, monkeypatch):
+    monkeypatch.setattr("unshift.devices.has_bfloat16", lambda _: True)
+    assert gains_from_bfloat16(lambda each: (each + offset) @ torch.eye(8) - offset, torch.rand(4, 8)) is gains
 
 
 class LikeMPS(Tensor):

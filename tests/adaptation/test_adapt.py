@@ -13,6 +13,7 @@ from tests.adaptation.blobs import CLASSES, LABELS, PREPROCESSING, accuracy, bui
 from tests.adaptation.shapes import same_weights
 from unshift.adaptation import adapt, search
 from unshift.adaptation.adda import schedule
+from unshift.adaptation.budget import ROUNDS
 from unshift.adaptation.head import refit_head
 from unshift.adaptation.student import Student
 from unshift.loading import load
@@ -181,23 +182,23 @@ def test_a_stopped_run_resumes_and_one_of_another_model_is_refused(with_source, 
 
     trained_rounds, train = [], Student.train
 
-    def die_in_the_sixth_round(stage, steps, advance):
+    def die_in_the_fifth_round(stage, steps, advance):
         trained_rounds.append(steps)
-        if len(trained_rounds) == 6:
+        if len(trained_rounds) == 5:
             raise KeyboardInterrupt
         return train(stage, steps, advance)
 
     monkeypatch.setattr("unshift.training.state.SECONDS_BETWEEN_SAVES", 0)
     monkeypatch.setattr(search, "choose", lambda _, answers: len(answers) - 1)
     expected = run(model())
-    monkeypatch.setattr(Student, "train", die_in_the_sixth_round)
+    monkeypatch.setattr(Student, "train", die_in_the_fifth_round)
     with pytest.raises(KeyboardInterrupt):
         run(model())
     for other in (model(build().eval()), load(trained(), **PREPROCESSING | {"mean": 0.4})):
         with pytest.raises(ValueError, match="differs in model"):
             run(other)
     resumed = run(model())
-    assert len(trained_rounds) == 9
+    assert len(trained_rounds) == ROUNDS + 1
     assert same_weights(resumed.model.module, expected.model.module)
     assert resumed.to_dict() == expected.to_dict()
     assert not list(tmp_path.iterdir())

@@ -8,10 +8,14 @@ import sys
 
 import pytest
 import torch
+from safetensors.torch import load_file
 
 import unshift
 from tests.cli.helpers import succeed
 from tests.cli.tiny import MODEL, PREPROCESSING, ROOT, build, rows
+from tests.drift import scenes
+
+SCENES = (*scenes.FLAGS, "--classes", ",".join(scenes.CLASSES), "--teacher", "none")
 
 
 def torchrun(*arguments, **environment):
@@ -64,3 +68,33 @@ def test_a_process_that_dies_fails_the_job_and_leaves_no_half_written_output(pho
     assert {path.name: path.read_text() for path in tmp_path.iterdir() if ".resume" not in path.name} == {
         "out.csv": header
     }
+
+
+@pytest.fixture
+def sites(tmp_path):
+    """A source, and a noisy target with a bad file in the second process's share."""
+    names = [f"{scenes.CLASSES[label]}/{place:03}.png" for place, label in enumerate(scenes.LABELS)]
+    new = scenes.save(tmp_path / "new", scenes.noisy(scenes.scenes()))
+    (new / "100-bad.png").touch()
+    return scenes.save(tmp_path / "train", scenes.scenes(seed=0), names), new
+
+
+def test_check_gives_one_processs_result_and_adds_one_run_to_the_history(sites, tmp_path):
+    command = ("check", sites[1], "--reference", sites[0], *SCENES, "--json", "--history")
+    job = torchrun(*command, tmp_path / "shared.jsonl")
+    assert job.returncode == 0, job.stderr
+    shared, alone = json.loads(job.stdout), json.loads(succeed(*command, tmp_path / "alone.jsonl").stdout)
+    assert (shared["verdict"], shared["skipped"]) == (alone["verdict"], alone["skipped"])
+    assert shared["tests"]["features"]["size"] == pytest.approx(alone["tests"]["features"]["size"], abs=1e-4)
+    assert len({len((tmp_path / name).read_text().splitlines()) for name in ("shared.jsonl", "alone.jsonl")}) == 1
+
+
+def test_adapt_gives_one_processs_model(sites, tmp_path):
+    command = ("adapt", *sites, *SCENES, "--method", "self-training", "--target-epochs", 1, "--json", "-o")
+    job = torchrun(*command, tmp_path / "shared.safetensors")
+    assert job.returncode == 0, job.stderr
+    alone = json.loads(succeed(*command, tmp_path / "alone.safetensors").stdout)
+    assert json.loads(job.stdout)["skipped"] == alone["skipped"] != []
+    weights = [load_file(tmp_path / f"{name}.safetensors") for name in ("shared", "alone")]
+    torch.testing.assert_close(*weights, atol=1e-2, rtol=1e-2)
+    assert not list(tmp_path.glob("*.resume"))

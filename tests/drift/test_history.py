@@ -59,7 +59,9 @@ def test_a_slow_drift_that_no_single_run_shows_is_found(saved, history):
     scanner, signals = Scanner(model(), warn_of_skip, 80), []
     for day in range(36):
         pixels = scenes(LABELS[:80], seed=day + 1) + np.array([np.clip(5 * (day - 13), 0, 29), 0, 0])
-        found = reference.baseline.compare(Sample(scanner, open_images(pictures(pixels))).whole(), model().task, brief=True)
+        found = reference.baseline.compare(
+            Sample(scanner, open_images(pictures(pixels))).whole(), model().task, brief=True
+        )
         assert not found.drifted
         signals.append(Signal.of(found))
     entries = followed(signals)

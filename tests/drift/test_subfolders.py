@@ -2,7 +2,6 @@ import numpy as np
 
 from tests.drift.scenes import CLASSES, LABELS, model, noisy, pictures, save, scenes
 from unshift.drift import check
-from unshift.evidence import scan
 
 
 def checked(images, reference):
@@ -93,7 +92,7 @@ def test_a_thousand_subfolders_give_a_short_verdict(saved, tmp_path):
 
 
 def test_a_camera_that_the_sample_of_the_whole_misses_is_read_too(saved, tmp_path, monkeypatch):
-    monkeypatch.setattr(scan, "MOST_IMAGES", 30)
+    monkeypatch.setattr("unshift.drift.sample.MOST_IMAGES", 30)
     monkeypatch.setattr("unshift.drift.subfolders.MOST_IMAGES", 30)
     result = checked(fleet(tmp_path, 4, cam1=noisy), saved)
     assert (len(result.groups), drifted(result)) == (4, ["cam1"])

@@ -8,7 +8,6 @@ from tests.drift.scenes import LABELS, PREPROCESSING, model, noisy, pictures, sa
 from unshift.drift import check
 from unshift.drift.two_sample import Mixtures
 from unshift.errors import UnshiftError
-from unshift.evidence import scan
 from unshift.loading import load
 
 
@@ -133,7 +132,7 @@ def test_names_and_order_change_nothing(saved):
 
 
 def test_a_large_folder_is_sampled_and_its_labelled_images_are_read_too(saved, monkeypatch):
-    monkeypatch.setattr(scan, "MOST_IMAGES", 30)
+    monkeypatch.setattr("unshift.drift.sample.MOST_IMAGES", 30)
     monkeypatch.setattr("unshift.drift.assessment.MOST_IMAGES", 30)
     result = checked(scenes(), saved, labels=dict.fromkeys(range(0, 80, 4), "red"))
     assert result.to_dict()["images"]["read"] == 30

@@ -109,14 +109,15 @@ def check(
             require_same("images", opened.files or len(opened))
         source = None if reference is None else ReferenceSource(scanner, reference)
         wants_teacher = one_label and len(known) < min(ENOUGH_LABELS, len(opened))
-        chosen = load_teacher(teacher, device) if wants_teacher else None
+        chosen = cache(lambda: load_teacher(teacher, device) if wants_teacher else None)
+        chosen()  # a wrong name is refused before the long work
         sample, subfolders = Sample(scanner, opened), find_subfolders(opened, images) if source else []
 
         @cache
         @_without_gradients(device)
         def look(hurry: bool) -> tuple[Judgement, Assessment | None]:
             found = judge(sample, subfolders, source, hurry and past is None)
-            asking: dict[str, Any] = {"teacher": chosen, "texts": texts, "trust_names": trust_names, "hurry": hurry}
+            asking: dict[str, Any] = {"teacher": chosen(), "texts": texts, "trust_names": trust_names, "hurry": hurry}
             return found, assess(sample, found.scan, known, reference=found.reference, **asking) if one_label else None
 
         found, assessment = look(not known)
@@ -133,6 +134,7 @@ def check(
         if past and usual:
             whole, parts, runs = from_main(partial(past.add, whole, parts, usual))
 
+    chosen.cache_clear()  # the result is not to hold a gigabyte
     calibrated, fix = model is not None and model is not plain, fix if whole.drifted else None
     findings = Findings(plain, calibrated, sample.images, scan, usual, comparison, whole, parts, runs, fix, assessment)
     table = (
