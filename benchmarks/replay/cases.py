@@ -2,14 +2,17 @@
 
 from dataclasses import dataclass, replace
 from functools import cache
+from operator import itemgetter
 from pathlib import Path
 
 import torch
 
 from benchmarks.replay.scans import SUBJECTS, Subject, teacher_path
 from benchmarks.subjects import domains_of
-from unshift.evidence.domain import Readout, even_sample
+from unshift.evidence.domain import Readout
 from unshift.evidence.evidence import EARLY, PLAIN, POOLED, Evidence, Examples
+from unshift.evidence.graph import join
+from unshift.evidence.naming import carried_embeddings, probe_source
 from unshift.evidence.opinions import misfit
 
 
@@ -66,21 +69,19 @@ def _case(subject: Subject, twist: str, work: Path) -> Case:
         name: Readout(*(each[rows] for each in found[key]))
         for name, key in ((PLAIN, "plain"), (EARLY, "early"), (POOLED, "pooled"))
     }
-    alone = Evidence(
-        models,
-        found["thumbnails"][rows],
-        torch.zeros(len(rows), dtype=torch.bool),
-        embeddings if named else embeddings[:1],
-        target["names"][found["rows"][rows]][:, order] if named else None,
-        moves=found["moves"],
-    )
+    names = None
+    if named:  # the slow encoder sees only some
+        whole = embeddings[1], target["names"][found["rows"][rows]][:, order]
+        embeddings[1], names = carried_embeddings(
+            lambda asked: [each[asked] for each in whole], itemgetter(1), join(embeddings[:1])
+        )
+    learnt = torch.zeros(len(rows), dtype=torch.bool)
+    alone = Evidence(models, found["thumbnails"][rows], learnt, embeddings[: 1 + named], names, moves=found["moves"])
 
     taught = slice(None, None, 2 if one == other else 1)
-    probe = source["probe"]
+    probe = source["probe"][0], order.argsort()[source["probe"][1]]
     if source["names"] is not None:  # as many as `adapt` would ask about
-        probed = even_sample(len(source["truth"]), max(32, 6 * classes), source["truth"].numpy())
-        probe = source["truth"][probed], source["names"][probed].argmax(1)
-    probe = probe[0], order.argsort()[probe[1]]
+        probe = probe_source(lambda probed: source["names"][probed][:, order], source["truth"], classes)
     examples = Examples(source["truth"][taught], source["embeddings"][0][taught], probe)
     with_source = replace(alone, source=examples)
     if misfit(*probe, classes):

@@ -72,11 +72,14 @@ def from_scan(scan: Scan, images: ImageSet, model: Model, trust_names: bool = Fa
 
 
 def with_pooling(evidence: Evidence, plain: Network, pooled: Network, target: Domain, progress: bool) -> Evidence:
-    variants = {EARLY: early_layers_of(pooled, plain), POOLED: pooled}
+    """What only serves to guess at the mix of classes is left out where the names show it."""
+    guesses = not names_are_grounds(evidence)
+    variants = ({EARLY: early_layers_of(pooled, plain)} if guesses else {}) | {POOLED: pooled}
     readouts = {name: target.read(network, progress=progress) for name, network in variants.items()}
     if not all(each.logits.isfinite().all() for each in readouts.values()):
         return evidence
-    return replace(evidence, models={**evidence.models, **readouts}, moves=statistics_moves(pooled, plain))
+    moves = statistics_moves(pooled, plain) if guesses else None
+    return replace(evidence, models={**evidence.models, **readouts}, moves=moves)
 
 
 def with_teacher(

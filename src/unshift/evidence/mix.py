@@ -16,8 +16,6 @@ from unshift.evidence.opinions import by_source
 from unshift.evidence.rules import RULES, Rules
 
 _SHARPNESS = 2  # of a vote, in deviations of its logits
-_PULL = 4  # of an image's neighbours, in logits
-_PASSES = 8
 
 
 def pooling_helps(evidence: Evidence, rules: Rules = RULES) -> bool:
@@ -81,21 +79,18 @@ def aligned_vote(evidence: Evidence, student: bool = True) -> Tensor:
     shares = torch.where(shares > 0, shares, evidence.logits.softmax(1).mean(0))
     votes = [weight * _scaled(logits - logits.mean(0)) for weight, logits in _voters(evidence, student).values()]
     vote = _scaled(sum(votes, torch.tensor(0.0)))
-    probabilities = _aligned(_SHARPNESS * vote, shares)
-    for _ in range(_PASSES):
-        probabilities = _aligned(vote + _PULL * evidence.joint_graph.spread(probabilities, RULES.propagation), shares)
-    return probabilities
+    return evidence.joint_graph.spread(_aligned(_SHARPNESS * vote, shares), RULES.propagation)
 
 
 def _voters(evidence: Evidence, student: bool) -> dict[str, tuple[float, Tensor]]:
-    """The model's variants share one vote, as they share their errors. The student has seen both sites, and has two."""
+    """The model's variants share one vote, as they share their errors. The student has seen both sites, so it leads."""
     variants = {name: each.logits for name, each in evidence.models.items() if name != STUDENT}
     voters = {name: (1.5 / len(variants), logits) for name, logits in variants.items()}
     if (logits := by_source(evidence)) is not None:
         voters[SOURCE] = 1.0, logits
     if student and STUDENT in evidence.models:
         logits = evidence.models[STUDENT].logits
-        voters[STUDENT] = 2.5 * _standing(evidence, logits, variants.values()), logits
+        voters[STUDENT] = 8 * _standing(evidence, logits, variants.values()), logits
     return voters
 
 
