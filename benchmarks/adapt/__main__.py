@@ -1,7 +1,6 @@
 """`adapt` under real shifts. Each finished trial is added to the results file, and is not run again.
 
 python -m benchmarks.adapt [EXPERIMENT ...] --data $DATA --work adapt-work --seeds 3
-python -m benchmarks.adapt --scaling 5000 --quick --data $DATA --work adapt-work
 """
 
 import argparse
@@ -11,7 +10,7 @@ from pathlib import Path
 from statistics import mean
 
 from benchmarks.adapt.cases import EXPERIMENTS
-from benchmarks.adapt.trials import run_scaling, run_trial
+from benchmarks.adapt.trials import run_trial
 from benchmarks.common import describe_machine
 from unshift.devices import resolve_device
 
@@ -42,8 +41,6 @@ def main() -> None:
     parser.add_argument("--work", type=Path, required=True, help="a folder for source models and results")
     parser.add_argument("--seeds", type=int, default=1, help="run seeds from 0 up to this")
     parser.add_argument("--only", nargs="*", default=[""], help="run the cases whose row holds one of these texts")
-    parser.add_argument("--scaling", type=int, metavar="IMAGES", help="measure time and memory instead")
-    parser.add_argument("--quick", action="store_true", help="with --scaling: a small teacher, and one epoch")
     parser.add_argument("--split", default="test", help="score on train, to develop")
     parser.add_argument("--device", default="auto")
     arguments = parser.parse_args()
@@ -53,10 +50,6 @@ def main() -> None:
     device, results = resolve_device(arguments.device), arguments.work / f"results-{arguments.split}.jsonl"
     arguments.work.mkdir(parents=True, exist_ok=True)
     print(describe_machine(device))
-    if arguments.scaling:
-        print(run_scaling(arguments.scaling, arguments.quick, arguments.data, arguments.work, device))
-        return
-
     results.touch()
     records = [json.loads(line) for line in results.read_text().splitlines()]
     print(

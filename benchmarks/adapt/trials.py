@@ -1,7 +1,6 @@
 """One trial: adapt to the target's train/ without its labels, and score once on its test/."""
 
 import json
-import resource
 import time
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import torch
 from PIL import Image
 
 import unshift
-from benchmarks.adapt.cases import CARTOON, Case
+from benchmarks.adapt.cases import Case
 from benchmarks.adapt.rivals import RIVALS
 from benchmarks.subjects import domains_of, open_domain, scores, source_model
 from unshift.adaptation.testing import run_on_labelled
@@ -18,8 +17,6 @@ from unshift.data.imageset import ImageSet
 from unshift.models.model import Model
 
 LABELS_A_CLASS = 5
-# Teaching and training cost the same for each image. With less of both, what could grow faster is easier to see.
-QUICK = {"teacher": "facebook/dinov2-small", "method": "teacher", "epochs": 1}
 
 
 def run_trial(case: Case, seed: int, data: Path, work: Path, device: torch.device, split: str = "test") -> dict:
@@ -92,19 +89,3 @@ def twisted_images(
         scenes = [Image.fromarray(images.read(index)) for index in rng.choice(len(images), 36, replace=False)]
         return [scene.crop((x, y, x + 150, y + 150)) for scene in scenes for x, y in rng.integers(11, size=(4, 2))]
     return images
-
-
-def run_scaling(count: int, quick: bool, data: Path, work: Path, device: torch.device) -> dict:
-    """Time and peak memory on `count` different crops of cartoons, none of which the teacher has seen."""
-    (one, other), rng = domains_of(CARTOON), np.random.default_rng()
-    model, target = source_model("head", one, data, work).to(device), open_domain(data, other)
-    folder = work / f"cartoons-{count}"
-    folder.mkdir(exist_ok=True)
-    for index, (x, y, side) in enumerate(rng.integers((0, 0, 120), (20, 20, 141), (count, 3))):
-        picture = Image.fromarray(target.read(index % len(target))).crop((x, y, x + side, y + side))
-        picture.resize((160, 160)).save(folder / f"{index}.png")
-    started, began = time.process_time(), time.perf_counter()
-    result = unshift.adapt(model, folder, device=device, **(QUICK if quick else {}))
-    seconds = {"cpu_seconds": time.process_time() - started, "seconds": time.perf_counter() - began}
-    tried = [each["method"] for each in result.findings.candidates]  # times compare only where these are the same
-    return seconds | {"images": count, "tried": tried, "peak_mib": resource.getrusage(0).ru_maxrss // 1024}

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from sklearn.linear_model import LogisticRegression
 from torch import Tensor, nn
 
 from unshift.data.folder import require_labels
@@ -151,6 +150,8 @@ def _is_stock(model: Model) -> bool:
 
 
 def fit_head(features: Tensor, labels: np.ndarray, one_logit: bool) -> nn.Linear:
+    from sklearn.linear_model import LogisticRegression  # slow to import
+
     centre = features.mean(0)
     length = (features - centre).norm(dim=1).mean().clamp_min(1e-12)
     scaled = (features - centre) / length

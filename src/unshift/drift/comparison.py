@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
-from sklearn.cluster import kmeans_plusplus
 from torch import Tensor
 from torch.nn.functional import one_hot
 
@@ -225,6 +224,8 @@ def strata_of(reference: Scan, task: Task) -> Tensor:
 
 
 def _clusters(vectors: Tensor) -> Tensor:
+    from sklearn.cluster import kmeans_plusplus  # slow to import
+
     count = max(1, len(vectors) // _IMAGES_A_CLUSTER)
     return torch.cdist(vectors, torch.from_numpy(kmeans_plusplus(vectors.numpy(), count, random_state=0)[0])).argmin(1)
 

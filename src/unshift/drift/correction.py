@@ -9,7 +9,6 @@ from unshift.evidence.rules import RULES
 from unshift.evidence.scan import Scan
 from unshift.models.model import Model
 from unshift.npc import NPC, calibrate
-from unshift.npc.tuning.preparation import MIN_IMAGES
 
 _IMAGES_TRIED = 64
 
@@ -20,6 +19,8 @@ def correction_helps(model: Model, reference: Reference, images: ImageSet, sampl
 
     A collapse would raise it too.
     """
+    from unshift.npc.tuning.preparation import MIN_IMAGES  # slow to import
+
     if reference.images is None or reference.record.count < MIN_IMAGES:
         return False
     few, task = sample[:_IMAGES_TRIED], model.task

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from scipy.optimize import nnls
-from scipy.stats import norm
 from torch import Tensor
 from torch.nn.functional import normalize, one_hot
 
@@ -77,7 +76,7 @@ def mean_difference(reference: Tensor, weights: Tensor, values: Tensor) -> Effec
     variance = weights @ (reference - mean).square()
     noise = variance * (weights @ weights) + max(variance, values.var(correction=0)) / len(values)
     drop = mean - values.mean()
-    return Effect(drop.item(), float(norm.sf(drop / noise.sqrt().clamp_min(1e-6))))
+    return Effect(drop.item(), torch.special.ndtr(-drop.double() / noise.sqrt().clamp_min(1e-6)).item())
 
 
 def unusual_limit(reference: Tensor) -> Tensor:

@@ -2,7 +2,6 @@
 
 import torch
 from scipy.optimize import linear_sum_assignment
-from scipy.stats import mannwhitneyu, rankdata
 from torch import Tensor
 from torch.nn.functional import normalize, one_hot
 
@@ -89,12 +88,16 @@ def _in_order(said: Tensor, logits: Tensor, rules: Rules) -> bool:
 
 def _association(said: Tensor, scores: Tensor) -> Tensor:
     """How high each class's scores rank, from -1 to 1, on the images that are said to be of each; weighted by those."""
+    from scipy.stats import rankdata  # slow to import
+
     ranks = torch.from_numpy(rankdata(scores, axis=0)).float() / (len(scores) + 1) * 2 - 1
     return one_hot(said, scores.shape[1]).float().T @ ranks / len(scores)
 
 
 def _swaps_two(said: Tensor, scores: Tensor, rules: Rules) -> bool:
     """Whether the scores tell two classes apart the wrong way round, by a Mann-Whitney test. Bias takes no part."""
+    from scipy.stats import mannwhitneyu  # slow to import
+
     for one, other in enumerate(_association(said, scores).fill_diagonal_(-1).argmax(1).tolist()):
         own, theirs = ((scores[:, one] - scores[:, other])[said == each] for each in (one, other))
         if len(own) and len(theirs):
