@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pytest
 
+import unshift
 from tests.cli.helpers import refusal, run, succeed
-from tests.drift.scenes import CLASSES, FLAGS, LABELS, noisy, save, scenes
+from tests.drift.scenes import CLASSES, FLAGS, LABELS, model, noisy, save, scenes
 
 MODEL = (*FLAGS, "--classes", ",".join(CLASSES), "--teacher", "none")
 
@@ -162,3 +163,12 @@ def test_the_command_to_adapt_passes_the_reference_as_the_source(subfolders):
     assert command.startswith("unshift adapt old new")
     assert "--trust-names" in command
     assert json.loads(paste(command, "--target-epochs", 1, "--json").stdout)["source_accuracy"]["before"] > 0.9
+
+
+def test_the_command_to_adapt_adds_the_classes_that_were_added_on_the_page():
+    rows = (f"{row:03}.png,{[*CLASSES[1:], 'violet'][row % 4]},chosen\n" for row in range(24))
+    Path("few.csv").write_text("file,label,asked\n" + "".join(rows))
+    save(Path("new"), scenes()[:60])
+    (command,) = checked("new", "--labels", "few.csv")["next_step"]["commands"]
+    assert json.loads(paste(command, "--target-epochs", 1, "--json").stdout)["added_classes"] == ["violet"]
+    assert "add_classes=True" in str(unshift.check(model(), "new", labels="few.csv", teacher=None))

@@ -1,6 +1,7 @@
 """ONNX and TorchScript models."""
 
 import json
+import shlex
 
 import numpy as np
 import onnx
@@ -12,9 +13,7 @@ from torch import nn
 import unshift
 from tests.cli.helpers import refusal, succeed
 from tests.drift.scenes import CLASSES, LABELS, PREPROCESSING, build, noisy, pictures, save, scenes
-from unshift.data.sources import open_images
 from unshift.errors import UnshiftError
-from unshift.labelling.pool import read_pool
 from unshift.models.identity import model_identity
 
 FLAGS = ("--size", 24, "--mean", 0.5, "--std", 0.25, "--classes", ",".join(CLASSES))
@@ -76,8 +75,6 @@ def test_it_gives_its_pytorch_models_answers_and_verdict(form, eager, folder):
                 *(getattr(each.findings.sample, name) for each in (own, wanted)), atol=1e-4, rtol=0
             )
     assert len(own.to_label(5)) == 5
-    options = {"reference": None, "teacher": None, "batch_size": 16, "on_skip": print, "progress": False}
-    assert len(read_pool(sealed, open_images(folder / "train"), [], **options).evidence) == 60
 
 
 def test_predict_evaluate_and_check_take_it(flags, folder):
@@ -87,6 +84,17 @@ def test_predict_evaluate_and_check_take_it(flags, folder):
     assert "100" in succeed("evaluate", train, *flags, "--corruption", "none").stdout
     found = json.loads(succeed("check", train, "--reference", train, *flags, "--teacher", "none", "--json").stdout)
     assert (found["drifted"], found["reference"]["accuracy"]) == (False, 1.0)
+
+
+def test_label_takes_it_and_ends_with_a_command_that_runs(flags, folder, tmp_path, monkeypatch):
+    def answer_a_round(session, *_):
+        for index in session.round.suggestions:
+            session.answer(index, session.images.files[index].partition("/")[0])
+
+    monkeypatch.setattr("unshift.labelling.server.serve", answer_a_round)
+    said = succeed("label", folder / "train", *flags, "--teacher", "none", "-o", tmp_path / "labels.csv").stdout
+    assert "its PyTorch weights" in said
+    assert "12 of 12 labelled images right" in succeed(*shlex.split(said.splitlines()[-1])[1:]).stdout
 
 
 @pytest.mark.parametrize("verb", ["adapt", "calibrate", "export"])

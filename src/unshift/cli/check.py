@@ -159,6 +159,7 @@ def check(
         inputs.as_flags(teacher=teacher, describe=describe) + ["--trust-names"] * trust_names,
         str(table) if table else None,
         result.call.keep_head,
+        result.call.add_classes,
     )
     result = replace(result, call=call)
 

@@ -1,8 +1,5 @@
 """`unshift label`"""
 
-import os
-import shlex
-import subprocess
 import webbrowser
 from pathlib import Path
 from threading import Thread
@@ -57,20 +54,25 @@ def label(
     check_writable(output)
 
     from unshift.data.sources import open_images
-    from unshift.drift.advice import free_name
+    from unshift.drift.advice import ShellCall, Step
     from unshift.evidence.gathering import true_classes
     from unshift.labelling.pool import read_pool
     from unshift.labelling.server import listen, serve
     from unshift.labelling.session import Session, given_labels, new_classes
     from unshift.labelling.sheet import Sheet
-    from unshift.models.sealed import require_weights
+    from unshift.models.sealed import Sealed
 
     def next_command(adds_classes: bool) -> str:
-        folders = [os.path.join(".", each) if each.startswith("-") else each for each in (reference, images) if each]
-        flags = inputs.as_flags(**inputs.model_flags(context), teacher=teacher or None, target_labels=output)
-        flags += ["--keep-head"] * bool(reference and pool.examples is None) + ["--add-classes"] * adds_classes
-        join = subprocess.list2cmdline if os.name == "nt" else shlex.join
-        return join(["unshift", "adapt", *folders, *flags, "-o", free_name("adapted.safetensors", ".html")])
+        call = ShellCall(
+            [images],
+            inputs.as_flags(**inputs.model_flags(context), device=None if device == "auto" else device),
+            reference,
+            labels=str(output),
+            teacher=inputs.as_flags(teacher=teacher),
+            keep_head=bool(reference and pool.examples is None),
+            add_classes=adds_classes,
+        )
+        return call.commands(Step("check" if sealed else "adapt", ""))[0]
 
     def announce(link: str) -> None:
         note(f"Label the images at {link}\nEach answer is saved at once. Finish on the page, or press Ctrl-C.")
@@ -83,7 +85,7 @@ def label(
         if sheet.gone and not sheet.answers:
             raise UnshiftError(f"{output} labels other images than those of {opened.name}; choose another output.")
         loaded = inputs.open_model(context, device=device).plain
-        require_weights(loaded.module, "Labelling for adapt")
+        sealed = isinstance(loaded.module, Sealed)
         loaded.task.require_classifier()
         if loaded.task == "multilabel":
             raise UnshiftError("The page gives each image one class, and this model gives it several labels.")
@@ -108,6 +110,8 @@ def label(
         print_json({"output": output, "skipped": list(skipped.reasons)} | summary)
     elif summary["command"]:
         say(f"{output} has {counted(summary['labels'], 'label')}. The model's accuracy is {summary['accuracy']}.")
+        if sealed:
+            say("This model can only be run. To adapt it, give adapt its PyTorch weights, and these --target-labels.")
         say(f"Next:\n  {summary['command']}")
     else:
         say("No image was labelled.")

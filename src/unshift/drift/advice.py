@@ -69,6 +69,7 @@ class PythonCall:
     has_source: bool  # whether the reference was images, which `adapt` can take
     keep_head: bool  # they have subfolders that are not the model's classes
     trust_names: bool
+    add_classes: bool  # the labels hold a class that was added in `unshift label`
 
     def commands(self, step: Step) -> list[str]:
         images = repr(self.images) if self.images else "images"
@@ -78,6 +79,7 @@ class PythonCall:
             f", source={reference}" * self.has_source
             + ", new_head=False" * self.keep_head
             + labels
+            + ", add_classes=True" * self.add_classes
             + ", trust_names=True" * self.trust_names
         )
         subfolder = (
@@ -100,7 +102,7 @@ class PythonCall:
 
 @dataclass(frozen=True)
 class ShellCall:
-    """The command line of `check`, in the parts that other commands take too."""
+    """The command line of `check` or `label`, in the parts that other commands take too."""
 
     images: Sequence[str]
     model: Sequence[str]  # all flags that make the model
@@ -111,6 +113,7 @@ class ShellCall:
     teacher: Sequence[str] = ()
     to_fill: str | None = None  # the table that this run writes
     keep_head: bool = False  # the reference has subfolders that are not the model's classes
+    add_classes: bool = False
 
     def commands(self, step: Step) -> list[str]:
         folders, reference = (
@@ -134,8 +137,10 @@ class ShellCall:
             *["--keep-head"] * self.keep_head,
             *teacher,
             *(["--target-labels", *labels] if labels else []),
+            *["--add-classes"] * self.add_classes,
         ]
         lines = {
+            "check": [checked],
             "fix-input": [checked],
             "check-subfolder": [["check", _positional(step.folder), *self.model, *reference, *self.teacher]],
             "label": [

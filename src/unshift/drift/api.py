@@ -149,6 +149,7 @@ def check(
         has_source,
         keep_head,
         trust_names,
+        bool(added),
     )
     return CheckResult(findings, call, names, source, lambda: look(False)[1])
 
