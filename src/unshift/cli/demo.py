@@ -6,9 +6,9 @@ from typing import Annotated
 from typer import Option
 
 from unshift.cli import options
-from unshift.cli.console import note, print_json, print_table, say
+from unshift.cli.console import note, print_json, say
 
-_FOLDER = "Where to leave the images, models and reports."
+_FOLDER = "Where to leave the images, models, labels and reports."
 
 
 def demo(
@@ -17,10 +17,10 @@ def demo(
     device: options.Device = "auto",
     as_json: options.Json = False,
 ) -> None:
-    """Break a model of digits with two shifts, and mend it.
+    """Break a model of digits at a new site, and mend it for both sites.
 
-    Trains a small model, and runs check, calibrate, adapt and predict. It downloads nothing, saves a picture of the
-    result, and leaves its files to try the commands on.
+    Trains a small model, and runs check, label, adapt and calibrate. It answers the labelling page in your place,
+    downloads nothing, saves a picture of the result, and leaves its files to try the commands on.
 
     Example:
       unshift demo
@@ -31,8 +31,6 @@ def demo(
     if as_json:
         print_json(vars(result) | {"folder": folder, "picture": output})
         return
-    say("5. predict: accuracy on images that no step has learnt from.\n")
-    rows = [[kind, *(f"{share:.0%}" for share in row.values())] for kind, row in result.accuracy.items()]
-    print_table(["images", *result.accuracy["printed"]], rows)
-    say(f"\nThe picture is {output}. The images, models and HTML reports are in {folder}, for you to try:")
-    say(f"  unshift predict {folder / 'handwritten-test'} --model {folder / 'adapted.safetensors'}")
+    say(f"The picture is {output}. The images, models, labels and HTML reports are in {folder}.")
+    say("To label some more yourself, go into that folder and open the page:")
+    say("  unshift label handwritten --model model.safetensors --reference train --teacher none -o labels.csv")

@@ -1,1 +1,1 @@
-"""The whole story on digits: a model, two shifts that break it, and the cures."""
+"""The whole story on digits: a model breaks at a new site, and check, label and adapt give one model for both."""

@@ -14,11 +14,14 @@ from unshift.errors import UnshiftError
 _NOTE = "about.txt"
 _ABOUT = """Written by `unshift demo`. Each folder has a subfolder for each digit.
 
-train/             Printed digits, on which model.safetensors was trained
-printed/           More of the same
-scanned/           Those, as a bad scanner gives them
-handwritten/       Handwriting, to which adapted.safetensors was adapted without labels
-handwritten-test/  More handwriting, on which it is measured
+train/             The old site: printed digits, on which model.safetensors was trained
+printed/           More of the same, on which the old site is measured
+handwritten/       The new site: handwriting, to which adapted.safetensors was adapted
+handwritten-test/  More handwriting, on which the new site is measured
+scanned/           printed/, as a bad scanner gives it. calibration.safetensors corrects that.
+
+labels.csv labels the images of handwritten/ that `unshift label` asks about. The demo answered in your place, from the
+subfolders' names, which no other step reads as labels of that folder.
 
 The handwriting is scikit-learn's copy of the UCI optical digits (Alpaydin and Kaynak).
 """
