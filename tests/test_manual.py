@@ -150,3 +150,11 @@ def test_links_lead_somewhere(page):
 def test_the_digits_example_shows_a_gain():
     plain, corrected = runpy.run_path(str(ROOT / "examples/correct_digits.py"))["main"]()
     assert corrected > plain
+
+
+@pytest.mark.parametrize(
+    ("file", "before"),
+    [("pyproject.toml", 'version = "'), ("CITATION.cff", "version: "), ("CHANGELOG.md", "## ")],
+)
+def test_the_version_is_the_same_everywhere(file, before):
+    assert re.findall(rf"^{before}(\d[\d.]+)", (ROOT / file).read_text(), re.MULTILINE)[0] == unshift.__version__

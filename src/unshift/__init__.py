@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from unshift.prediction import predict, write_predictions
     from unshift.training import train
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 __all__ = [
     "NPC",
     "BNAdapt",
