@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
+import torch
+from torch import nn
 
 from tests.drift.scenes import model, noisy, pictures, save, scenes
-from unshift import check, save_reference
+from unshift import check, load, save_reference
 from unshift.drift.sample import FIRST_LOOK
 
 MANY = np.arange(400) % 4
@@ -34,6 +36,17 @@ def test_no_drift_and_a_drifted_share_take_the_whole_sample(changed, drifted, re
     pixels[:changed] = noisy(pixels[:changed])
     result, read = checked(pixels, reference)
     assert (result.drifted, read) == (drifted, len(MANY))
+
+
+def test_one_class_of_many_is_no_drift_though_a_first_look_at_the_reference_has_few_of_it():
+    rng, head = np.random.default_rng(0), nn.Linear(64, 30, bias=False)
+    patterns = rng.standard_normal((30, 8, 8))
+    head.weight.data = torch.tensor(patterns).flatten(1).float() / 8
+    many = load(nn.Sequential(nn.Flatten(), head), size=8, mean=0.5, std=0.1)
+    old, new = (
+        pictures(128 + 25 * rng.normal(patterns[labels])) for labels in (np.arange(450) % 30, np.zeros(200, int))
+    )
+    assert check(many, new, reference=old, teacher=None).drifted is False
 
 
 def test_a_sound_camera_among_drifted_ones_is_judged_on_the_whole_sample(reference, tmp_path):

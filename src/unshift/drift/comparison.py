@@ -24,6 +24,7 @@ LEAST_SIZES = dict(
 FEWEST_DISTINCT = RULES.fewest_scenes
 
 _FEWEST_IN_STRATUM = 5
+_MOST_RARE = 0.25  # the share of the images that may be of classes with fewer
 _IMAGES_A_CLUSTER = 20
 _FOLDS = 5
 _SUPPORT = 0.8  # of the least effect in the features
@@ -117,6 +118,15 @@ class Baseline:
         for cell in cells.unique():
             strata[cells == cell] = strata.max() + 1 + _clusters(vectors[cells == cell])
         return replace(self, strata=_without_rare(strata), of_parts=True)
+
+    def covers(self, images: Scan, task: Task) -> bool:
+        """Whether the images' classes are strata of their own. If not, another mix of them may pass for drift."""
+        if task == "none":
+            return False
+        answers = torch.cat([ticks(self.scan, task), ticks(images, task)]).unique(dim=0, return_inverse=True)[1]
+        both = answers.split([len(self.scan), len(images)])
+        rare = torch.bincount(both[0], minlength=len(answers)) < _FEWEST_IN_STRATUM
+        return all(rare[each].float().mean() <= _MOST_RARE for each in both)
 
     def groups(self, images: Scan) -> Tensor:
         """Of near-duplicates, by the reference's measure."""
@@ -218,7 +228,7 @@ def strata_of(reference: Scan, task: Task) -> Tensor:
     """The predicted classes, with the rare ones as one. Where most are rare, clusters of features stand in."""
     if task != "none":
         _, strata, counts = ticks(reference, task).unique(dim=0, return_inverse=True, return_counts=True)
-        if (counts[strata] < _FEWEST_IN_STRATUM).float().mean() <= 0.25:
+        if (counts[strata] < _FEWEST_IN_STRATUM).float().mean() <= _MOST_RARE:
             return _without_rare(strata)
     return _without_rare(_clusters(reference.features))
 

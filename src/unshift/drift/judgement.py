@@ -25,13 +25,15 @@ class Judgement(NamedTuple):
 
 def judge(sample: Sample, subfolders: Sequence[Subfolder], source: ReferenceSource | None, hurry: bool) -> Judgement:
     """Only drift can be clear early: that there is none, not even in a minority, takes the whole sample."""
-    images = sample.images
+    images, task = sample.images, sample.scanner.model.task
     if source is None:
         return Judgement(sample.first_look() if hurry else sample.whole(), Part(images.name, len(images)))
     if hurry:
         count = max(FIRST_LOOK, _OF_A_SUBFOLDER * len(subfolders))
         scan, reference = sample.first_look(count), source.first_look(count)
-        comparison = reference.baseline.compare(scan, sample.scanner.model.task)
+        if not reference.baseline.covers(scan, task):
+            reference = source.whole
+        comparison = reference.baseline.compare(scan, task)
         if sample.is_whole and reference.is_whole:
             return _judged(sample, subfolders, scan, reference, comparison)
         if _is_clear(comparison):
@@ -39,7 +41,7 @@ def judge(sample: Sample, subfolders: Sequence[Subfolder], source: ReferenceSour
             if all(part.drifted for part in found.parts if part.count >= FEWEST_IMAGES) and _is_all(found):
                 return found
     scan, reference = sample.whole(), source.whole
-    return _judged(sample, subfolders, scan, reference, reference.baseline.compare(scan, sample.scanner.model.task))
+    return _judged(sample, subfolders, scan, reference, reference.baseline.compare(scan, task))
 
 
 def _is_clear(found: Comparison) -> bool:
