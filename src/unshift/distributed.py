@@ -124,7 +124,8 @@ def share(work: Callable[[range], Iterable[Item]], count: int, unit: int) -> Ite
     if not is_sharing():
         yield from work(range(count))
         return
-    require_same("work to do", (count, unit))
+    require_same("work to do", count)
+    unit = max(all_gather(unit))  # each GPU has a batch size to suit it
     for start in range(0, count, step := _UNITS_AT_ONCE * unit * world_size()):
         own = shard(min(step, count - start), unit)
         for items in all_gather(list(work(range(start + own.start, start + own.stop)))):

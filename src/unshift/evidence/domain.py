@@ -67,14 +67,14 @@ class Domain:
     def map(self, function: Callable[[Tensor, Tensor], Item], device: torch.device, progress: bool) -> list[Item]:
         """What it makes of each batch of inputs, and of their rows."""
 
-        def work(own: range) -> Iterator[Item]:
+        def work(own: range) -> Iterator[tuple[Item, int]]:
             batches = torch.arange(own.start, own.stop).split(size) if own else ()
-            return (function(self.inputs(rows, device), rows) for rows in batches)
+            return ((function(self.inputs(rows, device), rows), len(rows)) for rows in batches)
 
         size, items = batch_size_for(device, _BATCH_SIZE), list[Item]()
         with progress_bar("Running the model", len(self), show=progress) as advance:
-            for item in share(work, len(self), size):
-                advance(min(size, len(self) - size * len(items)))
+            for item, count in share(work, len(self), size):
+                advance(count)
                 items.append(item)
         return items
 

@@ -17,7 +17,7 @@ from unshift.data.pixels import Pixels
 from unshift.data.preprocessing import Preprocessing
 from unshift.data.previews import PREVIEW_SIDE, previews_of
 from unshift.devices import batch_size_for
-from unshift.distributed import map_pixels
+from unshift.distributed import is_sharing, map_pixels, require_same
 from unshift.errors import UnshiftError
 from unshift.files import PathLike
 from unshift.progress import progress_bar
@@ -75,6 +75,8 @@ def load_teacher(spec: TeacherSpec, device: torch.device) -> Teacher | None:
             encoders.append(Encoder(name, device))
         except UnshiftError as error:
             warnings.warn(f"{error} Going on without it.", stacklevel=2)
+    if is_sharing():  # a process that went on without one would take other steps, and the rest would wait for it
+        require_same("teacher", [encoder.name for encoder in encoders])
     return Teacher(encoders) if encoders else None
 
 
