@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image
@@ -14,6 +15,8 @@ from unshift.adaptation.budget import affordable_epochs, plan_rounds
 from unshift.adaptation.stream import Stream
 from unshift.adaptation.student import Student, _grouped
 from unshift.data import image_files
+from unshift.data.sources import open_images
+from unshift.evidence.domain import read_pixels
 
 FEW = {row: CLASSES[LABELS[row]] for row in range(16)}
 
@@ -47,6 +50,20 @@ def test_a_limit_holds_for_the_rest_too(streamed):
     assert (streamed, result.method) == ([], "self-training")
 
 
+def test_a_limit_above_the_sample_counts_the_sample(streamed):
+    result = adapt(model(), pictures(), teacher=None, target_labels=FEW, epochs=1, limit=100)
+    assert sum(len(each.domain) for each in streamed) + result.to_dict()["images"] == 100
+
+
+def test_an_unreadable_file_is_reported_by_its_place_in_the_folder(tmp_path):
+    for row, picture in enumerate(pictures()[:4]):
+        picture.save(tmp_path / f"{row}.png")
+    (tmp_path / "3.png").write_bytes(b"")
+    skipped = []
+    read_pixels(open_images(tmp_path), np.array([1, 3]), model().preprocessing, lambda index, _: skipped.append(index))
+    assert skipped == [3]
+
+
 def test_a_run_that_stops_in_the_rest_resumes_to_the_same_model(streamed, tmp_path, monkeypatch):
     def run():
         return adapt(model(), pictures(), teacher=None, target_labels=FEW, epochs=1, resume=tmp_path / "run").model
@@ -75,10 +92,10 @@ def test_training_grows_no_faster_than_the_folder_and_a_gpu_gets_more():
 
 
 def test_a_fused_optimiser_gets_few_groups_with_about_each_weights_rate():
-    rates = [(torch.zeros(1), rate) for rate in torch.logspace(-4, -2, 60).tolist()]
+    rates = [(torch.zeros(1), rate) for rate in [0.0, *torch.logspace(-4, -2, 60).tolist()]]
     groups = _grouped(rates)
     given = {id(weight): rate for weights, rate in groups for weight in weights}
-    assert len(groups) <= 15
+    assert len(groups) <= 16
     assert [given[id(weight)] for weight, _ in rates] == pytest.approx([rate for _, rate in rates], rel=0.25)
 
 

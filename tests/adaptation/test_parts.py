@@ -109,7 +109,7 @@ def test_a_model_splits_at_its_head_and_joins_again(build, width):
 
 
 def test_a_head_for_ten_thousand_classes_is_solved_in_one_step(monkeypatch):
-    monkeypatch.setattr(source, "LogisticRegression", None)  # whose time grows faster than the classes
+    monkeypatch.setattr("sklearn.linear_model.LogisticRegression", None)  # its time grows faster than the classes
     centres, labels = torch.randn(10_000, 64), torch.arange(20_000) // 2
     head = source.fit_head(centres[labels] + 0.3 * torch.randn(20_000, 64), labels.numpy(), False)
     assert (head(centres[:500] + 0.3 * torch.randn(500, 64)).argmax(1) == torch.arange(500)).float().mean() > 0.98

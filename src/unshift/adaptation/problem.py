@@ -80,12 +80,18 @@ def pose_problem(
     known = true_classes(model, target, labels)
     known = {index: known[index] for index in np.intersect1d(list(known), target_domain.indices).tolist()}
     most = min(MOST_TAUGHT, _MOST_FEATURE_VALUES // encode(network, example)[0].shape[1])
-    wanted = even_sample(len(target), limit or len(target))
-    is_held = len(wanted) <= min(most, most_held(model.preprocessing))
-    further = wanted[:0] if is_held else np.setdiff1d(wanted, target_domain.sample(most, [*known]).indices)
+    wanted, further = min(len(target), limit or len(target)), np.arange(0)
+    if wanted > min(most, most_held(model.preprocessing)):
+        further = _beyond(target_domain.sample(most, [*known]), len(target), wanted)
     texts = class_texts(model, descriptions)
     return Problem(model, network, target_domain, source_domain, known, texts, most, target, further)
 
 
 def most_of_source(model: Model) -> int:
     return min(MOST_TAUGHT, max(_MOST_OF_SOURCE, _OF_A_SOURCE_CLASS * count_outputs(model)))
+
+
+def _beyond(sample: Domain, count: int, wanted: int) -> np.ndarray:
+    """Of `count` indices, as many others as bring the sample up to `wanted`."""
+    rest, room = np.setdiff1d(np.arange(count), sample.indices), wanted - len(sample)
+    return rest[even_sample(len(rest), room)] if room > 0 else rest[:0]

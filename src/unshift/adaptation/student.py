@@ -160,7 +160,7 @@ def _grouped(rates: Sequence[tuple[Tensor, float]]) -> list[tuple[list[Tensor], 
     """Rates within half an octave share their mean, as a fused optimiser launches its kernels for each group."""
     groups = defaultdict[int, list[tuple[Tensor, float]]](list)
     for weight, rate in rates:
-        groups[round(2 * math.log2(rate))].append((weight, rate))
+        groups[round(2 * math.log2(max(rate, 1e-30)))].append((weight, rate))
     return [([weight for weight, _ in each], statistics.fmean(rate for _, rate in each)) for each in groups.values()]
 
 

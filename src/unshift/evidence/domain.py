@@ -121,10 +121,10 @@ def read_pixels(
     images: ImageSet, wanted: np.ndarray, preprocessing: Preprocessing, on_skip: OnSkip | None, progress: bool = False
 ) -> Domain:
     """Those of the `wanted` indices that can be read."""
-    sample = images.subset(wanted)
+    sample, skip = images.subset(wanted), on_skip and (lambda at, error: on_skip(int(wanted[at]), error))
     pixels, read = np.empty((len(wanted), *preprocessing.size, preprocessing.channels), np.uint8), list[int]()
     with progress_bar("Reading images", len(sample), show=progress) as advance:
-        for batch, indices in map_pixels(iter, sample, preprocessing, 64, on_skip):
+        for batch, indices in map_pixels(iter, sample, preprocessing, 64, skip):
             pixels = pixels.astype(np.result_type(pixels, batch), copy=False)
             pixels[len(read) : len(read) + len(batch)] = batch
             read.extend(indices)
