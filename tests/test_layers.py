@@ -31,6 +31,11 @@ def test_no_modules_import_each_other_in_a_circle():
     assert set(TopologicalSorter({module: imports(module) for module in MODULES}).static_order()) == set(MODULES)
 
 
+def test_adda_imports_nothing_of_the_package_that_calls_it():
+    used = {used for module in MODULES if module.startswith("adaptation.adda") for used in imports(module)}
+    assert {each for each in used if each.startswith("adaptation") and not each.startswith("adaptation.adda")} == set()
+
+
 def test_only_the_task_turns_outputs_into_probabilities():
     exempt = {"models.task", "models.network", "npc.gate"}  # the gate is a network of our own
     calls = re.compile(r"\.(log_)?softmax\(|\.sigmoid\(")

@@ -8,12 +8,14 @@ from torch.nn.functional import one_hot
 
 from tests.adaptation.shapes import LABELS, SOURCE, TARGET
 from unshift.adaptation import source
-from unshift.adaptation.adda.pseudo_labels import class_floors, pseudo_labels, surest_of_each_class
-from unshift.adaptation.adda.schedule import plan, rounds
+from unshift.adaptation.adda.pseudo_labels import class_floors, pseudo_labels
+from unshift.adaptation.adda.schedule import plan
 from unshift.adaptation.adda.views import Views, inverted_to_match, safe_views
+from unshift.evidence.graph import surest_of_each_class
 from unshift.loading import load
 from unshift.models.network import joined, split_at_head
 from unshift.models.task import scores_of
+from unshift.training.stage import rounds
 
 EVEN = class_floors(torch.full((3,), 1 / 3))
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import torch
 
-from unshift.adaptation.adda.schedule import rounds
+from unshift.training.stage import rounds
 
 ROUNDS = 6
 FEWEST_EPOCHS = 4

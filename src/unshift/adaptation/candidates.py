@@ -7,12 +7,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from unshift.adaptation.adda.pseudo_labels import surest_of_each_class
 from unshift.adaptation.head import refit_head
 from unshift.adaptation.lesson import Lesson
 from unshift.evidence.belief import Belief
 from unshift.evidence.domain import Readout
-from unshift.evidence.graph import group_means
+from unshift.evidence.graph import group_means, surest_of_each_class
 from unshift.models.network import Network, encode, own_copy
 
 _FOLDS = 5

@@ -7,11 +7,12 @@ import torch
 from torch import Tensor
 from torch.fft import fftfreq, irfft2, rfft2, rfftfreq
 
-from unshift.adaptation.views import uniform, warp
+from unshift.adaptation.views import warp
 from unshift.evidence.domain import Domain
 from unshift.evidence.graph import class_shares, directions, group_means
 from unshift.evidence.rules import RULES
 from unshift.models.network import Network, encode
+from unshift.training.draws import uniform
 
 _BANDS = 12  # of frequency, each half an octave wide
 _ZOOMS = (1.0, 1.5, 2.25, 1 / 1.5, 1 / 2.25)

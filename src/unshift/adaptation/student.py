@@ -14,13 +14,11 @@ import torch
 from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
-from unshift.adaptation.adda.schedule import SMALL_ENCODER, is_large
 from unshift.adaptation.alignment import DomainLoss
 from unshift.adaptation.budget import FEWEST_EPOCHS, affordable_epochs, plan_rounds
 from unshift.adaptation.distillation import FeatureLoss
 from unshift.adaptation.lesson import Lesson
 from unshift.adaptation.sites import Restyling, relative_size
-from unshift.adaptation.stage import LABEL_SMOOTHING, StudentStage
 from unshift.adaptation.views import Views, safe_views
 from unshift.devices import gains_from_bfloat16, mixed_precision
 from unshift.evidence.batch_norm import batch_norms
@@ -28,6 +26,7 @@ from unshift.evidence.domain import Domain
 from unshift.evidence.graph import class_shares, narrowed
 from unshift.models.network import Network, classify
 from unshift.modules import placement
+from unshift.training.stage import LABEL_SMOOTHING, StudentStage, is_large
 
 _BATCH_SIZE = 32
 _JUNK_ONE_IN = 8
@@ -35,6 +34,7 @@ _VIEW_SHARE = 0.8  # of the side
 _PROBED_IMAGES = 64
 _FEATURE_WEIGHT, _DOMAIN_WEIGHT = 6.0, 2.0
 _DISCRIMINATOR_RATE = 1e-3
+_SMALL_MODEL_RATE = 2.5e-3
 # A pretrained layer's rate, as a share of its weights' size, which differs tenfold between training recipes.
 _RELATIVE_RATE = 0.0045
 _RELATIVE_RATE_WITHOUT_BATCH_NORM = 0.001
@@ -149,7 +149,7 @@ class Student(StudentStage):
         """A large model keeps its first layers, unless a source shows how they must change."""
         weights: list[Tensor] = [weight for weight in self.student.parameters() if weight.is_floating_point()]
         if not self.large:
-            return [(each.requires_grad_(), rate or SMALL_ENCODER.refine_rate) for each in weights]
+            return [(each.requires_grad_(), rate or _SMALL_MODEL_RATE) for each in weights]
         share = _RELATIVE_RATE if batch_norms(self.student) else _RELATIVE_RATE_WITHOUT_BATCH_NORM
         share *= 1.4 if self.source else 1
         trained = weights[len(weights) * (3 if costly else 0 if self.source else 1) // 4 :]

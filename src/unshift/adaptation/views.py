@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import affine_grid, grid_sample
 
+from unshift.training.draws import uniform
+
 
 @dataclass(frozen=True)
 class Views:
@@ -52,8 +54,3 @@ def safe_views(accuracy: Callable[[Views], float], size: tuple[int, int], chance
 def warp(images: Tensor, matrices: Tensor, size: tuple[int, ...]) -> Tensor:
     grid = affine_grid(matrices, [*images.shape[:2], *size], align_corners=False)
     return grid_sample(images, grid, padding_mode="border", align_corners=False)
-
-
-def uniform(images: Tensor, count: int) -> Tensor:
-    """`count` numbers in -1..1 for each image."""
-    return 2 * torch.rand(count, len(images), device=images.device) - 1

@@ -47,6 +47,15 @@ def class_shares(predictions: Tensor, classes: int) -> Tensor:
     return torch.bincount(predictions.flatten(), minlength=classes) / predictions.numel()
 
 
+def surest_of_each_class(confidence: Tensor, labels: Tensor, share: float) -> Tensor:
+    """The indices of the surest `share` of every class, so that easy classes do not crowd out hard ones."""
+    order = confidence.argsort(descending=True, stable=True)
+    order = order[labels[order].argsort(stable=True)]
+    counts, ordered = torch.bincount(labels), labels[order]
+    rank = torch.arange(len(order), device=order.device) - (counts.cumsum(0) - counts)[ordered]
+    return order[rank < share * counts[ordered]]
+
+
 def agreement(predictions: Tensor, neighbours: Tensor, classes: int) -> float:
     """Cohen's kappa between an image's class and its neighbours': 1 if they always agree, 0 if only by chance."""
     return kappa(predictions[:, None], predictions[neighbours], classes)

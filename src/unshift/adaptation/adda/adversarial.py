@@ -14,10 +14,10 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from unshift.adaptation.adda.schedule import LAYERS, Schedule, rounds
-from unshift.adaptation.stage import Changing, changing_names
+from unshift.adaptation.adda.schedule import LAYERS, Schedule
 from unshift.errors import UnshiftError, first_line
 from unshift.models.network import Network, encode
+from unshift.training.stage import Changing, changing_names, rounds
 from unshift.training.state import Part
 
 _BETAS = (0.5, 0.999)

@@ -33,15 +33,6 @@ def pseudo_labels(logits: Tensor, neighbours: Tensor, floors: Tensor) -> tuple[T
     return lifted if after > before - _COHESION_GIVEN_UP else plain
 
 
-def surest_of_each_class(confidence: Tensor, labels: Tensor, share: float) -> Tensor:
-    """The indices of the surest `share` of every class, so that easy classes do not crowd out hard ones."""
-    order = confidence.argsort(descending=True, stable=True)
-    order = order[labels[order].argsort(stable=True)]
-    counts, ordered = torch.bincount(labels), labels[order]
-    rank = torch.arange(len(order), device=order.device) - (counts.cumsum(0) - counts)[ordered]
-    return order[rank < share * counts[ordered]]
-
-
 def _lift(logits: Tensor, floors: Tensor) -> Tensor:
     """The least bias that brings every class up to its floor. No class is pushed down."""
     bias = torch.zeros_like(floors)

@@ -11,12 +11,12 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from unshift.adaptation.adda.pseudo_labels import class_floors, pseudo_labels, surest_of_each_class
-from unshift.adaptation.adda.schedule import Schedule, rounds
+from unshift.adaptation.adda.pseudo_labels import class_floors, pseudo_labels
+from unshift.adaptation.adda.schedule import Schedule
 from unshift.adaptation.adda.views import inverted_to_match, safe_views
-from unshift.adaptation.stage import StudentStage
-from unshift.evidence.graph import class_shares, directions, nearest
+from unshift.evidence.graph import class_shares, directions, nearest, surest_of_each_class
 from unshift.models.network import Network, classify, encode
+from unshift.training.stage import StudentStage, rounds
 
 _SOURCE_ONLY_LEAST, _SOURCE_ONLY_MOST = 0.1, 0.25  # shares of the steps, at the start
 _READY_ACCURACY = 0.8

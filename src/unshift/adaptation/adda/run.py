@@ -14,7 +14,6 @@ from unshift.adaptation.adda.inputs import as_inputs, gather_domains
 from unshift.adaptation.adda.refinement import RefinementStage
 from unshift.adaptation.adda.schedule import check_options, plan
 from unshift.adaptation.adda.selection import Checkpoint, Selection
-from unshift.adaptation.stage import Changing
 from unshift.data.batches import Images
 from unshift.data.sources import ImageSources
 from unshift.errors import UnshiftError
@@ -24,6 +23,7 @@ from unshift.models.network import Network, check_runs, joined, own_copy, requir
 from unshift.modules import placement
 from unshift.progress import progress_bar
 from unshift.training import RunState, digest, seeded
+from unshift.training.stage import Changing
 from unshift.training.state import Part
 
 Stage = AdversarialStage | RefinementStage

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from torch import Tensor, nn
 
 from unshift.errors import UnshiftError, unknown_name
+from unshift.training.stage import is_large
 
 LAYERS = ("features", "logits")  # what the discriminator can read
 
@@ -89,12 +90,6 @@ def check_options(
             raise UnshiftError(f"{name} must be a whole number of at least {least}, not {count!r}.")
 
 
-def is_large(encoder: nn.Module, pixels: int) -> bool:
-    """Whether the encoder, for images of so many pixels, is of a size that is pretrained."""
-    weights = sum(weight.numel() for weight in encoder.parameters())
-    return weights > 5_000_000 or (weights > 500_000 and pixels >= 96 * 96)
-
-
 def plan(
     encoder: nn.Module,
     target: Tensor,
@@ -122,9 +117,3 @@ def plan(
         adversarial_rate=learning_rate or schedule.adversarial_rate,
         refine_rate=learning_rate or schedule.refine_rate,
     )
-
-
-def rounds(steps: int, count: int, *, power: int = 1) -> list[range]:
-    """The steps cut into at most `count` rounds. With a `power` above 1 the early rounds are short."""
-    ends = sorted({math.ceil(steps * index**power / count**power) for index in range(count + 1)})
-    return list(map(range, ends, ends[1:]))

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.functional import affine_grid, avg_pool2d, grid_sample
 
 from unshift.evidence.graph import class_shares
+from unshift.training.draws import uniform
 
 _KEPT_ENOUGH = 0.65  # of the source model's answers, above chance
 _LEFT_ALONE = 0.15
@@ -41,12 +42,12 @@ class Views:
             return images
         low, high = images.amin((1, 2, 3), keepdim=True), images.amax((1, 2, 3), keepdim=True)
         pixels = (images - low) / (high - low).clamp_min(1e-6)
-        softness, gamma = self.tone * _uniform(images, 2)[..., None, None, None]
+        softness, gamma = self.tone * uniform(images, 2)[..., None, None, None]
         pixels = torch.lerp(pixels, _blur(pixels), softness).clamp(1e-6, 1)
         return low + (high - low) * (pixels.log() * (0.8 * gamma).exp()).exp()
 
     def _warp(self, images: Tensor) -> Tensor:
-        size, aspect, angle, shear, across, down = _uniform(images, 6)
+        size, aspect, angle, shear, across, down = uniform(images, 6)
         size, aspect = (0.35 * self.zoom * size).exp(), (0.15 * self.zoom * aspect).exp()
         angle, shear = 0.25 * self.turn * angle, 0.3 * self.turn * shear
         top = [size * aspect * angle.cos(), size * (shear - angle.sin()), 0.15 * self.move * across]
@@ -102,8 +103,3 @@ def _spread(images: Tensor) -> Tensor:
 
 def _blur(images: Tensor) -> Tensor:
     return avg_pool2d(images, 3, stride=1, padding=1, count_include_pad=False)
-
-
-def _uniform(images: Tensor, count: int) -> Tensor:
-    """`count` numbers in -1..1 for each image."""
-    return 2 * torch.rand(count, len(images), device=images.device) - 1

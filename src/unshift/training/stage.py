@@ -1,6 +1,7 @@
 """The one loop that trains a student. Subclasses say what it learns from: who labels the images, and in which views."""
 
 import copy
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
@@ -84,3 +85,15 @@ class Changing(nn.Module):
 def changing_names(network: nn.Module) -> set[str]:
     weights = network.named_parameters(remove_duplicate=False)
     return set(network.state_dict()) - {name for name, weight in weights if not weight.requires_grad}
+
+
+def is_large(encoder: nn.Module, pixels: int) -> bool:
+    """Whether the encoder, for images of so many pixels, is of a size that is pretrained."""
+    weights = sum(weight.numel() for weight in encoder.parameters())
+    return weights > 5_000_000 or (weights > 500_000 and pixels >= 96 * 96)
+
+
+def rounds(steps: int, count: int, *, power: int = 1) -> list[range]:
+    """The steps cut into at most `count` rounds. With a `power` above 1 the early rounds are short."""
+    ends = sorted({math.ceil(steps * index**power / count**power) for index in range(count + 1)})
+    return list(map(range, ends, ends[1:]))
