@@ -9,10 +9,10 @@ import unshift
 from benchmarks.check.trials import Outcomes
 from benchmarks.replay.scans import FOLDERS, SUBJECTS, folder_rows
 from benchmarks.subjects import domains_of, open_domain, source_model
+from unshift.data.sampling import even_sample
 from unshift.data.sources import open_images
 from unshift.drift.comparison import Baseline
 from unshift.errors import warn_of_skip
-from unshift.evidence.domain import even_sample
 from unshift.evidence.scan import Scanner
 
 DETR = "facebook/detr-resnet-50"

@@ -9,10 +9,11 @@ import numpy as np
 import torch
 
 from benchmarks.subjects import COLLECTIONS, PAIRS, domains_of, open_domain, source_model
+from unshift.data.sampling import even_sample
 from unshift.drift.comparison import Baseline
 from unshift.errors import warn_of_skip
 from unshift.evidence.batch_norm import early_layers_of, pool_batch_norm, statistics_moves
-from unshift.evidence.domain import even_sample, read_domain
+from unshift.evidence.domain import read_domain
 from unshift.evidence.opinions import unsure
 from unshift.evidence.scan import Scanner
 from unshift.models.network import own_copy

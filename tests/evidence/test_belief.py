@@ -5,11 +5,11 @@ import pytest
 import torch
 
 from tests.evidence.made_up import TRUTH, clusters, evidence, first_labels, logits, share_right, source
+from unshift.data.sampling import even_sample
 from unshift.evidence.accuracy import UNJUDGED, estimate_accuracy
 from unshift.evidence.asking import most_telling
 from unshift.evidence.belief import believe
 from unshift.evidence.choice import OldSite, Plan, choose, make_plan
-from unshift.evidence.domain import even_sample
 from unshift.evidence.evidence import EARLY, LABELS, NAMES, PLAIN, POOLED, Labels
 from unshift.evidence.opinions import misfit
 from unshift.evidence.wording import grounds

@@ -24,12 +24,13 @@ from unshift.data.folder import require_labels
 from unshift.data.imageset import ImageSet
 from unshift.data.labels import match_labels
 from unshift.data.loading import OnSkip
+from unshift.data.sampling import even_sample
 from unshift.data.sources import ImageSources, Labels, open_images, read_labels
 from unshift.devices import resolve_device
 from unshift.distributed import all_gather, from_main, is_main, is_sharing, require_same, sharing
 from unshift.errors import UnshiftError, unknown_name, warn_of_skip
 from unshift.evidence.batch_norm import batch_norms
-from unshift.evidence.domain import even_sample, is_small, require_enough
+from unshift.evidence.domain import is_small, require_enough
 from unshift.files import PathLike
 from unshift.models.identity import model_identity
 from unshift.models.loading import count_outputs

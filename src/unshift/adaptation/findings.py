@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from unshift.adaptation.adda.diagnosis import diagnose
@@ -13,6 +12,7 @@ from unshift.adaptation.confidence import Unsure, suggest_unsure
 from unshift.adaptation.search import Search
 from unshift.adaptation.testing import Tested
 from unshift.data.pixels import to_bytes
+from unshift.data.sampling import evenly_spaced
 from unshift.evidence.domain import Domain
 from unshift.evidence.wording import listed
 from unshift.models.model import Model
@@ -123,7 +123,7 @@ def gather_findings(search: Search, chosen: Candidate, model: Model, tested: Tes
 
 
 def _pictures(images: Domain, files: list[str]) -> list[Thumbnail]:
-    rows = _few(torch.arange(len(images)), _THUMBNAILS).tolist()
+    rows = evenly_spaced(len(images), _THUMBNAILS)
     return [thumbnail(to_bytes(images.pixels[row]), "", files[row]) for row in rows]
 
 
@@ -141,4 +141,4 @@ def _changed(search: Search, before: Tensor, after: Tensor, classes: list[str]) 
 
 
 def _few(rows: Tensor, most: int) -> Tensor:
-    return rows[torch.arange(most) * len(rows) // most] if len(rows) > most else rows
+    return rows[evenly_spaced(len(rows), most)] if len(rows) > most else rows

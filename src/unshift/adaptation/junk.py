@@ -7,8 +7,9 @@ from torch import Tensor
 from torch.nn.functional import normalize, one_hot
 
 from unshift.adaptation.lesson import Lesson
+from unshift.data.sampling import even_sample
 from unshift.evidence.belief import Belief
-from unshift.evidence.domain import Domain, even_sample
+from unshift.evidence.domain import Domain
 from unshift.evidence.evidence import Evidence, Labels
 from unshift.evidence.outliers import find_outliers
 from unshift.evidence.reshaping import among

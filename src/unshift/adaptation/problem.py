@@ -10,7 +10,8 @@ from unshift.adaptation.source import confirm_labels, matched_source
 from unshift.data.imageset import ImageSet
 from unshift.data.loading import OnSkip
 from unshift.data.previews import keeping_previews
-from unshift.evidence.domain import MOST_IMAGES, Domain, even_sample, is_small, most_held, read_domain, require_enough
+from unshift.data.sampling import even_sample
+from unshift.evidence.domain import MOST_IMAGES, Domain, is_small, most_held, read_domain, require_enough
 from unshift.evidence.gathering import class_texts, true_classes
 from unshift.models.loading import count_outputs
 from unshift.models.model import Model

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unshift.data.pixels import Decoded, DeepImage, to_levels
+from unshift.data.sampling import evenly_spaced
 from unshift.errors import UnshiftError
 from unshift.files import PathLike
 
@@ -58,11 +59,15 @@ class ImageSet:
     def unlabelled(self) -> "ImageSet":
         return replace(self, labels=None, classes=None, assumed_classes=None)
 
+    def file(self, index: int) -> str:
+        """The image's path inside its folder, or its index if it has none."""
+        return self.files[index] if self.files else str(index)
+
     def spread(self, limit: int | None) -> "ImageSet":
         """At most `limit` images, evenly spaced: the first ones of a sorted folder would all be of one class."""
         if limit is None or limit >= len(self):
             return self
-        return self.subset([step * len(self) // limit for step in range(limit)])
+        return self.subset(evenly_spaced(len(self), limit))
 
     def key(self, index: int) -> str:
         """The picture's identity, in hex: the SHA-256 of its whole file, or of its pixels if no file holds them.
@@ -81,8 +86,8 @@ class ImageSet:
         They are evenly spaced in a ranking by size and then by key, so only the files of a chosen size are opened.
         They come in the order of their keys, so the first few are a random sample too.
         """
-        count, sizes, keys = min(count, len(self)), np.zeros(len(self), np.int64), np.zeros(len(self), np.uint64)
-        places = np.arange(count) * len(self) // max(count, 1)
+        sizes, keys = np.zeros(len(self), np.int64), np.zeros(len(self), np.uint64)
+        places = evenly_spaced(len(self), count)
         if self.file_size and len(self) > _MOST_HASHED:
             sizes[:] = [self.file_size(index) for index in range(len(self))]
         for index in np.flatnonzero(np.isin(sizes, np.sort(sizes)[places])).tolist():

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 import torch
 
 from unshift.data.imageset import ImageSet
+from unshift.data.sampling import even_sample
 from unshift.drift.outliers import search_outliers
 from unshift.drift.reference import Reference
 from unshift.drift.sample import FIRST_LOOK, Sample, first_rows
 from unshift.evidence.accuracy import Accuracy, Folder, estimate_accuracy
 from unshift.evidence.asking import most_telling
 from unshift.evidence.belief import Belief, believe
-from unshift.evidence.domain import even_sample
 from unshift.evidence.evidence import Evidence
 from unshift.evidence.gathering import from_scan, labels_of, with_teacher
 from unshift.evidence.outliers import believe_without, blank_frames

@@ -85,7 +85,7 @@ class Findings:
 
     def shown_file(self, index: int) -> str:
         """Several folders may share no more than the root, so a path starts at its own folder's name."""
-        file = self.images.files[index] if self.images.files else str(index)
+        file = self.images.file(index)
         part = next((part for part in self.parts if part.folder and file.startswith(part.folder)), None)
         return f"{part.name}/{file.removeprefix(part.folder)}" if part else file
 

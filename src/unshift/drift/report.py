@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from unshift.data.imageset import ImageSet
 from unshift.data.pixels import to_bytes
+from unshift.data.sampling import evenly_spaced
 from unshift.drift import wording
 from unshift.drift.comparison import LEAST_SIZES, ticks
 from unshift.drift.findings import Findings
@@ -87,8 +88,8 @@ def _most_changed(findings: Findings) -> list[Pair]:
 
 
 def _some(findings: Findings, indices: list[int]) -> list[Thumbnail]:
-    shown, count = [], min(len(indices), _OUTLIERS_SHOWN)
-    for index in (indices[step * len(indices) // count] for step in range(count)):
+    shown = []
+    for index in (indices[row] for row in evenly_spaced(len(indices), _OUTLIERS_SHOWN)):
         with suppress(UnshiftError):  # the file has gone since it was read
             pixels = to_bytes(findings.images.read(index), findings.model.preprocessing.pixel_max)
             shown.append(thumbnail(pixels, "", findings.shown_file(index)))

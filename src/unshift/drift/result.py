@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from unshift.data.imageset import ImageSet
 from unshift.drift import wording
 from unshift.drift.advice import PythonCall, ShellCall, portable_commands
 from unshift.drift.assessment import Assessment
@@ -56,12 +55,12 @@ class CheckResult:
     @property
     def outliers(self) -> list[str]:
         """The files that seem to be of no class, among those that were read, as paths inside the folder."""
-        return [_file(self.findings.images, index) for index in self.findings.outliers]
+        return [self.findings.images.file(index) for index in self.findings.outliers]
 
     @property
     def unknown_group(self) -> list[str]:
         """Files that are alike and seem to fit no class, so that they may be of one that the model lacks."""
-        return [_file(self.findings.images, index) for index in self.findings.unknown_group]
+        return [self.findings.images.file(index) for index in self.findings.unknown_group]
 
     def to_label(self, count: int) -> list[str]:
         """The files most worth labelling, best first, as paths inside the folder. Labelled ones are left out."""
@@ -71,11 +70,11 @@ class CheckResult:
             raise UnshiftError(f"The number of images to label must be 1 or more, not {count}.")
         assessment = self.for_labels()
         assert assessment is not None
-        return [_file(findings.images, index) for index in assessment.most_telling(count)]
+        return [findings.images.file(index) for index in assessment.most_telling(count)]
 
     def save_to_label(self, path: PathLike, count: int) -> list[str]:
         """Write `to_label(count)` as a CSV to fill in, and after it the given labels. Returns the new files."""
-        given = {_file(self.findings.images, index): name for index, name in self.labels.items()}
+        given = {self.findings.images.file(index): name for index, name in self.labels.items()}
         if not (files := self.to_label(count)):
             raise UnshiftError(
                 f"Every image of {self.findings.images.name} that was read is labelled, or the model has learnt it."
@@ -174,7 +173,3 @@ def require_one_label(task: Task) -> None:
             "For a model with several labels an image, check gives only the verdict and works with no labels; "
             "measure its accuracy with evaluate."
         )
-
-
-def _file(images: ImageSet, index: int) -> str:
-    return images.files[index] if images.files else str(index)

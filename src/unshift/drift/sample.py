@@ -7,6 +7,7 @@ import torch
 from unshift.data.imageset import ImageSet
 from unshift.data.loading import require_readable
 from unshift.data.previews import keeping_previews
+from unshift.data.sampling import evenly_spaced
 from unshift.evidence.scan import MOST_IMAGES, Scan, Scanner, require_enough
 
 FIRST_LOOK = 128  # images
@@ -56,4 +57,4 @@ class Sample:
 
 def first_rows(length: int, count: int) -> list[int]:
     """Evenly spaced, as copies of one picture lie side by side in a sample. All, unless a third would be saved."""
-    return list(range(length)) if 2 * length <= 3 * count else [step * length // count for step in range(count)]
+    return evenly_spaced(length, length if 2 * length <= 3 * count else count)

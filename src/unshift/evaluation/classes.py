@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unshift.data.preprocessing import Preprocessing
+from unshift.data.sampling import evenly_spaced
 from unshift.evaluation.rows import Changes, ClassRow, ClassScore, Example
 from unshift.evaluation.selection import fitted_bytes
 from unshift.evaluation.streams import Streams
@@ -57,15 +58,15 @@ def changes(
     def example(method: int, number: int) -> Example:
         label = named(streams.labels[0][number])
         before, after = (named(tally.decisions(row, np.array([number]))[0]) for row in (0, method))
-        file = images.files[number] if images.files else str(number)
+        file = images.file(number)
         picture = thumbnail(
             fitted_bytes(images, number, preprocessing), f"{shortened(before)} → {shortened(after)}", file
         )
         return Example(file, label, before, after, picture)
 
     def examples(method: int, numbers: NDArray[np.int64]) -> list[Example]:
-        count = min(len(numbers), _EXAMPLES)  # evenly spaced, since a folder's order is one class at a time
-        return [example(method, int(numbers[step * len(numbers) // count])) for step in range(count)]
+        rows = evenly_spaced(len(numbers), _EXAMPLES)  # a folder's order is one class at a time
+        return [example(method, int(numbers[row])) for row in rows]
 
     found = {}
     for method, name in enumerate(methods[1:], start=1):

@@ -12,6 +12,7 @@ from torch import Tensor
 from unshift.data.imageset import ImageSet, Indices
 from unshift.data.loading import OnSkip, require_readable
 from unshift.data.preprocessing import Preprocessing
+from unshift.data.sampling import even_sample
 from unshift.devices import batch_size_for
 from unshift.distributed import map_pixels, share
 from unshift.errors import UnshiftError
@@ -130,23 +131,6 @@ def read_pixels(
             read.extend(indices)
             advance(len(batch))
     return Domain(sample.subset(read), wanted[read], pixels[: len(read)], preprocessing)
-
-
-def even_sample(count: int, most: int, labels: np.ndarray | None = None) -> np.ndarray:
-    """At most `most` rows, in order: a random one from each equal stretch, or from the classes in turn.
-
-    A fixed stride could meet only one of two cameras that take turns, and plain chance could miss a rare class.
-    """
-    rng = np.random.default_rng(0)
-    if count <= most:
-        return np.arange(count)
-    if labels is None:
-        edges = np.arange(most + 1) * count // most
-        return rng.integers(edges[:-1], edges[1:])
-    shuffled = rng.permutation(count)
-    by_class = shuffled[labels[shuffled].argsort(stable=True)]
-    turns = np.arange(count) - np.searchsorted(labels[by_class], labels[by_class])
-    return np.sort(by_class[turns.argsort(stable=True)[:most]])
 
 
 def most_held(preprocessing: Preprocessing) -> int:

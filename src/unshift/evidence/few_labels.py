@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, one_hot
 
-from unshift.evidence.domain import even_sample
+from unshift.data.sampling import even_sample
 from unshift.evidence.evidence import Labels
 
 _MOST_FITTED, _MOST_USED = 200, 2000  # labels. The work grows with their cube.

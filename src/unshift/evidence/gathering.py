@@ -10,9 +10,10 @@ from torch import Tensor
 
 from unshift.data.imageset import ImageSet, Indices
 from unshift.data.labels import is_none, match_labels, with_labels
+from unshift.data.sampling import even_sample
 from unshift.errors import UnshiftError
 from unshift.evidence.batch_norm import early_layers_of, statistics_moves
-from unshift.evidence.domain import Domain, Readout, even_sample, is_small
+from unshift.evidence.domain import Domain, Readout, is_small
 from unshift.evidence.evidence import EARLY, PLAIN, POOLED, Evidence, Examples, Labels
 from unshift.evidence.graph import join
 from unshift.evidence.naming import PROBED, carried_embeddings, probe_source

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from unshift.evidence.domain import even_sample
+from unshift.data.sampling import even_sample
 from unshift.evidence.rules import RULES, Rules
 
 PROBED = 32  # images, which show whether the teacher knows the classes

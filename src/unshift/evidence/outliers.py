@@ -11,9 +11,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from unshift.data.sampling import even_sample
 from unshift.errors import UnshiftError
 from unshift.evidence.belief import Belief, believe
-from unshift.evidence.domain import FEWEST_IMAGES, even_sample
+from unshift.evidence.domain import FEWEST_IMAGES
 from unshift.evidence.evidence import Evidence, Labels
 from unshift.evidence.reshaping import NO_CLASS, among, widened
 from unshift.evidence.rules import RULES, Rules
