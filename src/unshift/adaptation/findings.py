@@ -14,11 +14,11 @@ from unshift.adaptation.testing import Tested
 from unshift.data.pixels import to_bytes
 from unshift.data.sampling import evenly_spaced
 from unshift.evidence.domain import Domain
-from unshift.evidence.wording import listed
 from unshift.models.model import Model
 from unshift.modules import placement
 from unshift.reporting import Thumbnail, thumbnail
 from unshift.reporting.environment import hardware, versions
+from unshift.words import listed
 
 _THUMBNAILS = 48
 _FEATURES_SHOWN = 250

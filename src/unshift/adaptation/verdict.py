@@ -12,6 +12,7 @@ from unshift.evidence import wording
 from unshift.evidence.accuracy import UNJUDGED, Accuracy, estimate_accuracy
 from unshift.evidence.choice import OldSite, gain_draws
 from unshift.evidence.rules import RULES
+from unshift.words import listed
 
 _LABEL = (
     "Label about {} {}images with `unshift label`, or list them with check's --to-label, and pass the table as "
@@ -130,15 +131,14 @@ def _old_site(old_site: OldSite | None, labelled: bool) -> str:
 def _remarks(search: Search, chosen: Candidate) -> list[str]:
     source, names, remarks = search.source, search.problem.model.classes, []
     if chosen.taught is not None and search.belief.used and not search.belief.grounded:
-        remarks.append(f"It learnt classes that were guessed from {wording.listed(search.belief.used)}.")
+        remarks.append(f"It learnt classes that were guessed from {listed(search.belief.used)}.")
     assumes_mix = chosen.method == "pooled-bn" or (search.belief.same_mix and chosen.taught is not None)
     if assumes_mix and not search.belief.grounded:
         remarks.append(
             "The folder was taken to have about the usual mix of classes; if it has not, the result may be worse."
         )
     if source and (missing := [names[each] if names else str(each) for each in source.missing]):
-        more = [f"{len(missing) - _MOST_NAMED:,} more"] * (len(missing) > _MOST_NAMED)
-        which = wording.listed([*map(repr, missing[:_MOST_NAMED]), *more])
+        which = listed([*map(repr, missing)], _MOST_NAMED)
         remarks.append(f"The source has no image of {which}, so the old site's figure leaves that out.")
     if source and (shared := int(source.shared.sum())):
         remarks.append(f"The source overlaps the target: {shared:,} images are in both, and count as the source's.")

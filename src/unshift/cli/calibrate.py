@@ -5,8 +5,9 @@ from typing import Annotated, Any
 from typer import Argument, BadParameter, Context, Option
 
 from unshift.cli import inputs, options
-from unshift.cli.console import Skipped, counted, note, print_json, say
+from unshift.cli.console import Skipped, note, print_json, say
 from unshift.files import check_writable
+from unshift.words import counted
 
 _IMAGES = "Clean images, without need of labels: a folder, or mnist, usps, svhn or cifar10, as NAME or NAME:DIR."
 _SHIFTS = "What to tune for: all (default), held-out, or corruptions' names with commas between."

@@ -7,6 +7,8 @@ from typing import Any
 
 import typer
 
+from unshift.words import counted
+
 #: Set while `-o -` sends the output file to stdout, which then carries nothing else.
 STDOUT_TAKEN = ContextVar("stdout_taken", default=False)
 
@@ -36,10 +38,6 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for first, *rest in lines:
         say("  ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]).rstrip())
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 class Skipped:

@@ -6,7 +6,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from unshift.cli import inputs, options
-from unshift.cli.console import Skipped, counted, note, print_json
+from unshift.cli.console import Skipped, note, print_json
+from unshift.words import counted
 
 _LARGE_SIDE = 448  # twice ImageNet-C's
 

@@ -6,8 +6,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 from unshift.cli import inputs, options
-from unshift.cli.console import Skipped, counted, note, print_json
+from unshift.cli.console import Skipped, note, print_json
 from unshift.files import beside
+from unshift.words import counted
 
 
 def train(

@@ -15,6 +15,7 @@ from unshift.data.label_sources import Labels, labelled_by
 from unshift.data.labels import with_label_sets, with_labels
 from unshift.errors import UnshiftError
 from unshift.files import PathLike
+from unshift.words import counted
 
 _SYSTEM_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information"})
 # What lies beside pictures and holds none, so that nobody expects it to be read.
@@ -126,7 +127,7 @@ def _splits(files: Sequence[str], wrapper: str, folders: set[str]) -> list[str]:
 def _described(others: Sequence[str]) -> str:
     kinds = Counter(posixpath.splitext(file)[1].lower() or "without a suffix" for file in others)
     counts = ", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common(_MOST_SUFFIXES_LISTED))
-    return f"{len(others):,} file{'s' * (len(others) > 1)} of a kind that is not read ({counts}), such as {min(others)}"
+    return f"{counted(len(others), 'file')} of a kind that is not read ({counts}), such as {min(others)}"
 
 
 def _image_files(folder: Path, prefix: str, ancestors: frozenset[Path], others: list[str]) -> Iterator[str]:

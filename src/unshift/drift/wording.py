@@ -7,6 +7,7 @@ from unshift.drift.part import Part
 from unshift.evidence import wording
 from unshift.evidence.rules import RULES
 from unshift.evidence.scan import FEWEST_IMAGES
+from unshift.words import counted, listed
 
 _MOST_DESCRIBED, _MOST_NAMED = 3, 8  # subfolders
 
@@ -19,7 +20,7 @@ def verdict(findings: Findings) -> str:
     judged = len(findings.parts) - len(others)
     if findings.local:
         described = "; ".join(_change(part, f" of {part.name}") for part in drifted[:_MOST_DESCRIBED])
-        sentences = [f"Drift in {len(drifted):,} of {_counted(judged, 'subfolder')}: against {reference}, {described}."]
+        sentences = [f"Drift in {len(drifted):,} of {counted(judged, 'subfolder')}: against {reference}, {described}."]
         sentences += [f"Also drifted: {_named(rest)}."] if (rest := drifted[_MOST_DESCRIBED:]) else []
     elif findings.drifted:
         sentences = [f"Drift: against {reference}, {_change(findings.whole)}."]
@@ -27,7 +28,7 @@ def verdict(findings: Findings) -> str:
     else:
         sentences = _without_drift(findings, reference, judged)
     if others:
-        were = f"{_counted(len(others), 'subfolder')} {'was' if len(others) == 1 else 'were'}"
+        were = f"{counted(len(others), 'subfolder')} {'was' if len(others) == 1 else 'were'}"
         sentences.append(
             f"{were} not judged, for too few different images there or in the reference: {_named(others)}."
         )
@@ -36,11 +37,11 @@ def verdict(findings: Findings) -> str:
 
 def _change(part: Part, whose: str = "") -> str:
     which = "the images" if part.changes.share is None else f"about {part.changes.share:.0%} of the images"
-    return f"{which}{whose} are {wording.listed(part.words)}{f', since {part.since}' if part.since else ''}"
+    return f"{which}{whose} are {listed(part.words)}{f', since {part.since}' if part.since else ''}"
 
 
 def _without_drift(findings: Findings, reference: str, judged: int) -> list[str]:
-    scenes, comparison = f"near-duplicates of {_counted(findings.distinct, 'scene')}", findings.comparison
+    scenes, comparison = f"near-duplicates of {counted(findings.distinct, 'scene')}", findings.comparison
     assert comparison is not None
     if findings.drifted is None:
         return [f"Drift is not known: the images are {scenes}, which is too few to judge."]
@@ -61,12 +62,7 @@ def _without_drift(findings: Findings, reference: str, judged: int) -> list[str]
 
 
 def _named(parts: Sequence[Part]) -> str:
-    more = [f"{len(parts) - _MOST_NAMED:,} more"] * (len(parts) > _MOST_NAMED)
-    return wording.listed([part.name for part in parts[:_MOST_NAMED]] + more)
-
-
-def _counted(count: int, thing: str) -> str:
-    return f"{count:,} {thing}{'s' * (count != 1)}"
+    return listed([part.name for part in parts], _MOST_NAMED)
 
 
 def accuracy(findings: Findings) -> str:
@@ -97,7 +93,7 @@ def of_no_class(findings: Findings) -> list[tuple[str, str, list[int]]]:
     """A title, a sentence and the images' indices, for the outliers and for a group that may be a new class."""
     found = []
     if outliers := findings.outliers:
-        count, example = _counted(len(outliers), "image"), findings.shown_file(outliers[0])
+        count, example = counted(len(outliers), "image"), findings.shown_file(outliers[0])
         found.append(("Outliers", f"The accuracy leaves out {count} of no class, such as {example}.", outliers))
     if group := findings.unknown_group:
         example = findings.shown_file(group[0])

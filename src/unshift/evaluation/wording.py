@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from unshift import words
 from unshift.evaluation.metrics import CONFIDENCE, Score
 from unshift.evaluation.rows import PLAIN, ClassRow, Correction, Row
 
@@ -80,9 +81,7 @@ def shortened(name: str) -> str:
 
 
 def listed(names: Sequence[str]) -> str:
-    if len(names) > _MOST_NAMED:
-        names = [*names[:_MOST_NAMED], f"{len(names) - _MOST_NAMED} more"]
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+    return words.listed(names, _MOST_NAMED)
 
 
 def _opening(baseline: str) -> str:

@@ -1,11 +1,10 @@
 """What the belief rests on, in the words that `check` and `adapt` share."""
 
-from collections.abc import Sequence
-
 from unshift.evidence.accuracy import Accuracy
 from unshift.evidence.belief import Belief
 from unshift.evidence.evidence import LABELS, NAMES
 from unshift.evidence.opinions import UNCONFIRMED
+from unshift.words import listed
 
 
 def about(accuracy: Accuracy) -> str:
@@ -36,7 +35,3 @@ def grounds(belief: Belief) -> list[str]:
     if belief.objection == UNCONFIRMED:
         sentences.append("If you know that they are right, pass --trust-names (trust_names=True in Python).")
     return sentences
-
-
-def listed(words: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))

@@ -5,6 +5,7 @@ from typing import Any
 
 from unshift.npc.safeguard import Choice
 from unshift.prediction.rows import Row
+from unshift.words import counted
 
 
 @dataclass(repr=False)
@@ -35,7 +36,7 @@ class Summary:
         return asdict(self) | {"correction": self.correction._asdict()}
 
     def __repr__(self) -> str:
-        parts = [f"Predicted {self.images:,} image{'s' * (self.images != 1)}"]
+        parts = [f"Predicted {counted(self.images, 'image')}"]
         parts[0] += f" into {self.output}" if self.output else ""
         parts[0] += f", after its {self.kept:,} earlier rows" if self.kept else ""
         if self.reused_names:
