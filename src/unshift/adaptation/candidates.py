@@ -9,6 +9,7 @@ from torch.nn.functional import normalize
 
 from unshift.adaptation.head import refit_head
 from unshift.adaptation.lesson import Lesson
+from unshift.evidence.accuracy import UNJUDGED
 from unshift.evidence.belief import Belief
 from unshift.evidence.domain import Readout
 from unshift.evidence.graph import group_means, surest_of_each_class
@@ -32,6 +33,11 @@ class Candidate:
     @staticmethod
     def unsupervised(method: str, description: str, network: Network, readout: Readout) -> "Candidate":
         return Candidate(method, description, network, readout, readout.logits.argmax(1))
+
+    def fair_answers(self, belief: Belief) -> Tensor:
+        """Each label has reached its neighbours' pseudo-labels, so it judges no learner unless most images have one."""
+        is_few = self.taught is not None and 2 * belief.labelled.sum() <= len(self.answers)
+        return self.answers.masked_fill(belief.labelled, UNJUDGED) if is_few else self.answers
 
 
 def hold_out(classes: Tensor, groups: Tensor, spared: Tensor) -> Tensor:

@@ -3,9 +3,10 @@
 from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from unshift.adaptation.candidates import Candidate, can_refit_head
+from unshift.adaptation.head import is_plain_linear
 from unshift.adaptation.junk import held_out_junk
 from unshift.adaptation.search import Search
 from unshift.evidence.accuracy import UNJUDGED, estimate_accuracy
@@ -29,10 +30,9 @@ class Unsure(NamedTuple):
 def calibrate_confidence(search: Search, chosen: Candidate) -> None:
     """Scale a learner's head in place, so that its mean confidence is its expected accuracy: temperature scaling."""
     head, belief = chosen.network.classifier, search.belief
-    if chosen.taught is None or type(head) is not nn.Linear or not set(head.state_dict()) <= {"weight", "bias"}:
+    if chosen.taught is None or not is_plain_linear(head):
         return
-    # Each label has reached its neighbours' pseudo-labels, so it cannot judge, unless most images have one.
-    answers = chosen.answers.masked_fill(belief.labelled & (2 * belief.labelled.sum() <= len(chosen.answers)), UNJUDGED)
+    answers = chosen.fair_answers(belief)
     expected = estimate_accuracy(belief, answers)
     if expected is None or not can_refit_head(chosen.network, search.target.inputs(torch.arange(2))):
         return

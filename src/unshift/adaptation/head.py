@@ -1,6 +1,7 @@
 """Refitting a model's head to pseudo-labels, on features that stay as they are."""
 
 from collections.abc import Callable, Sequence
+from typing import TypeGuard
 
 import torch
 from torch import Tensor, nn
@@ -20,13 +21,17 @@ _REACH = 0.2  # how far they lie from the centre, as a share of how far real ima
 _MOST_STAND_IN_VALUES = 2**23
 
 
+def is_plain_linear(head: nn.Module) -> TypeGuard[nn.Linear]:
+    """Whether its weights can be set directly: they are not computed, pruned or normalised."""
+    return type(head) is nn.Linear and set(head.state_dict()) <= {"weight", "bias"}
+
+
 def refit_head(network: Network, features: Tensor, probabilities: Tensor, weights: Tensor) -> nn.Module:
     """A copy of the head on the CPU, by logistic regression that is drawn towards it. `weights` are the images'."""
     head, task = shadow(network.classifier).cpu(), network.task
     for weight in head.parameters():
         weight.data = weight.detach().clone()
     features, probabilities, weights = _with_stand_ins(head, task, features, probabilities, weights)
-    plain = type(head) is nn.Linear and set(head.state_dict()) <= {"weight", "bias"}
     has_bias = getattr(head, "bias", None) is not None
     centre = features.mean(0) * has_bias
     length = (features - centre).norm(dim=1).mean().clamp_min(1e-12)
@@ -43,11 +48,11 @@ def refit_head(network: Network, features: Tensor, probabilities: Tensor, weight
         return importance @ cross_entropy(logits, wanted, reduction="none")
 
     _minimise(lambda: loss(scores(), probabilities) + _PENALTY / len(scaled) * change.square().sum(), [change, bias])
-    if plain and isinstance(head, nn.Linear):
+    if is_plain_linear(head):
         head.weight.mul_(kept).add_(change / length)
         if has_bias:
             head.bias.mul_(kept).add_(bias - change @ centre / length)
-    else:  # its weights are computed, pruned or normalised, so it can only be trained to give the same answers
+    else:  # it can only be trained to give the same answers
         wanted = scores().softmax(1)
         _minimise(lambda: loss(task.logits(head(features)), wanted), list(head.parameters()))
     return head

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import nn
 
+from unshift.adaptation.head import is_plain_linear
 from unshift.data.imageset import ImageSet
 from unshift.data.labels import is_none, lacking_classes
 from unshift.errors import UnshiftError
@@ -36,7 +37,7 @@ def with_more_classes(model: Model, names: list[str]) -> Model:
     """It answers as before: each new logit starts under the mean of the others."""
     network = split_at_head(model.plain, noise_images(model.preprocessing))
     head = network.classifier
-    if type(head) is not nn.Linear or set(head.state_dict()) != {"weight", "bias"}:
+    if not is_plain_linear(head) or head.bias is None:
         raise UnshiftError(f"{model.name} does not end in one linear layer with a bias, so it cannot get more classes.")
     weight, bias, task = head.weight.detach(), head.bias.detach(), model.task
     if task == "binary":

@@ -16,6 +16,7 @@ from unshift.data.loading import OnSkip, load_batches, require_readable
 from unshift.errors import UnshiftError, first_line
 from unshift.evidence.domain import Domain
 from unshift.evidence.graph import group_means, kappa
+from unshift.evidence.rules import RULES
 from unshift.files import PathLike
 from unshift.models.loading import count_outputs, noise_images
 from unshift.models.model import Model
@@ -29,7 +30,6 @@ _MOST_EPOCHS = 60
 _INVERSE_PENALTY = 100  # on features of unit length
 _MOST_REGRESSED = 1000  # classes. Each step of the regression takes images times classes.
 _DATE = re.compile(r"(?<!\d)(19|20)\d\d[-_. ]?[01]\d|\d\d?[-_.]\d\d?[-_.](19|20)\d\d")
-_LEAST_KAPPA = 0.3  # between a model's answers on its source and folders that really are its classes
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ def confirm_labels(source: Domain, answers: Tensor, classes: int) -> bool:
     labels = source.images.labels
     assert labels is not None
     check_class_order(source.images, answers.numpy())
-    if not (confirmed := kappa(answers, torch.from_numpy(labels), classes) >= _LEAST_KAPPA):
+    if not (confirmed := kappa(answers, torch.from_numpy(labels), classes) >= RULES.folders_are_classes):
         warnings.warn(
             f"The model's answers have little to do with the labels of {source.images.name}, so it keeps its classes "
             "and those labels are ignored; --new-head would teach it them.",

@@ -9,7 +9,7 @@ from unshift.adaptation.candidates import Candidate
 from unshift.adaptation.search import Search
 from unshift.adaptation.testing import Tested
 from unshift.evidence import wording
-from unshift.evidence.accuracy import UNJUDGED, Accuracy, estimate_accuracy
+from unshift.evidence.accuracy import Accuracy, estimate_accuracy
 from unshift.evidence.choice import OldSite, gain_draws
 from unshift.evidence.rules import RULES
 from unshift.words import listed
@@ -46,9 +46,7 @@ class Verdict:
 
 def give_verdict(search: Search, chosen: Candidate, reason: str, tested: Tested | None) -> Verdict:
     belief, source, changed = search.belief, search.source, chosen is not search.plain
-    answers = chosen.answers
-    if chosen.taught is not None and 2 * belief.labelled.sum() <= len(answers):
-        answers = answers.masked_fill(belief.labelled, UNJUDGED)  # each label has reached its neighbours' pseudo-labels
+    answers = chosen.fair_answers(belief)
     before, after = estimate_accuracy(belief, search.plain.answers), estimate_accuracy(belief, answers)
     old_site = source.judge(chosen.network) if source else None
     ship, headline = _headline(changed, gain_draws(belief, answers), old_site, tested)

@@ -96,6 +96,11 @@ class Preprocessing(BaseModel):
         pixels = batch * std + mean
         return pixels.flip(-3) if self.bgr else pixels
 
+    def renormalise(self, pixels: Tensor) -> Tensor:
+        """The inverse of `denormalise`."""
+        mean, std = self._statistics(pixels)
+        return ((pixels.flip(-3) if self.bgr else pixels) - mean) / std
+
     def _statistics(self, like: Tensor) -> tuple[Tensor, Tensor]:
         both = torch.tensor([self.mean, self.std], dtype=like.dtype)
         mean, std = _sent(both, like.device).view(2, -1, 1, 1)

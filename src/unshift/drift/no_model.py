@@ -1,7 +1,5 @@
 """What stands in for the model in a check without one: a teacher's encoder, or else the pixels."""
 
-import os
-
 import torch
 from torch import Tensor, nn
 
@@ -12,6 +10,7 @@ from unshift.models.sealed import Sealed, Taps
 from unshift.models.task import Task
 from unshift.teacher import DEFAULT_TEACHER, TeacherSpec
 from unshift.teacher.encoder import Encoder
+from unshift.teacher.ensemble import names_of
 
 _PIXELS = Preprocessing(size=(160, 160), mean=(0.5, 0.5, 0.5), std=(0.25, 0.25, 0.25))
 _GRID = 4
@@ -28,16 +27,14 @@ class _Embedding(Sealed):
 
 def stand_in(teacher: TeacherSpec, device: torch.device, pixel_max: float | None = None) -> Model:
     """The first of the teachers that were named, or the small one of the default pair."""
-    names = (
-        [DEFAULT_TEACHER[-1]] if teacher == "auto" else [teacher] if isinstance(teacher, str | os.PathLike) else teacher
-    )
+    names = [DEFAULT_TEACHER[-1]] if teacher == "auto" else names_of(teacher)
     if not names:
         preprocessing = _PIXELS.model_copy(update={"pixel_max": pixel_max})
         return Model(
             "the pixels", nn.Sequential(nn.AdaptiveAvgPool2d(_GRID), nn.Flatten()), preprocessing, task=Task("none")
         )
     try:
-        encoder = Encoder(os.fspath(names[0]), device)
+        encoder = Encoder(names[0], device)
     except UnshiftError as error:
         raise UnshiftError(f"{str(error).rstrip('.')}; with --teacher none, the pixels alone are checked.") from error
     return Model(encoder.name, _Embedding(encoder), encoder.preprocessing(0, pixel_max), task=Task("none"))

@@ -18,6 +18,7 @@ from unshift.drift.comparison import FEWEST_DISTINCT, Baseline, strata_of
 from unshift.drift.sample import Sample
 from unshift.errors import UnshiftError
 from unshift.evidence.graph import kappa
+from unshift.evidence.rules import RULES
 from unshift.evidence.scan import FEWEST_IMAGES, MOST_IMAGES, Scan, Scanner
 from unshift.files import PathLike
 from unshift.models.loading import count_outputs
@@ -28,7 +29,6 @@ from unshift.tensorfile import FileFormat
 
 FORMAT = FileFormat("reference", version=1, max_bytes=2**28)
 
-_LEAST_KAPPA = 0.3  # between the model's answers and folders that really are its classes
 _STORED = ("features", "logits", "statistics", "traits")  # nothing that shows a picture
 
 
@@ -163,7 +163,7 @@ def _labelled(model: Model, images: ImageSet, scan: Scan) -> tuple[ImageSet, flo
     right = (answers == labels).float()
     if model.classes is None:
         each_class = all(right[labels == label].mean() > 0.5 for label in labels.unique())
-        if not each_class or kappa(answers, labels, classes) < _LEAST_KAPPA:
+        if not each_class or kappa(answers, labels, classes) < RULES.folders_are_classes:
             return images.unlabelled(), None
     return matched, right.mean().item()
 

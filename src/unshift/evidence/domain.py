@@ -60,9 +60,7 @@ class Domain:
         """These images as the model takes them. `change` works on their pixels in 0..1."""
         inputs = self.preprocessing.normalise(self.pixels[rows.numpy()], device)
         if change is not None:
-            preprocessing, pixels = self.preprocessing, change(self.preprocessing.denormalise(inputs))
-            mean, std = (inputs.new_tensor(each).view(-1, 1, 1) for each in (preprocessing.mean, preprocessing.std))
-            inputs = ((pixels.flip(1) if preprocessing.bgr else pixels) - mean) / std
+            inputs = self.preprocessing.renormalise(change(self.preprocessing.denormalise(inputs)))
         return inputs.contiguous(memory_format=self.layout)
 
     def map(self, function: Callable[[Tensor, Tensor], Item], device: torch.device, progress: bool) -> list[Item]:

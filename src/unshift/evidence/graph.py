@@ -23,14 +23,10 @@ def narrowed(features: Tensor) -> Tensor:
     return adaptive_avg_pool1d(features, _MOST_FEATURES) if features.shape[1] > _MOST_FEATURES else features
 
 
-def shrunk(images: Tensor) -> Tensor:
-    return adaptive_avg_pool2d(images, (min(_THUMBNAIL, images.shape[2]), min(_THUMBNAIL, images.shape[3])))
-
-
-def thumbnails(images: Tensor) -> Tensor:
+def thumbnails(images: Tensor, eps: float = 1e-12) -> Tensor:
     """What the images look like to no model at all, without their brightness and contrast."""
-    small = shrunk(images).flatten(1)
-    return directions(normalize(small - small.mean(1, keepdim=True), dim=1))
+    small = adaptive_avg_pool2d(images, (min(_THUMBNAIL, images.shape[2]), min(_THUMBNAIL, images.shape[3]))).flatten(1)
+    return normalize(small - small.mean(1, keepdim=True), dim=1, eps=eps)
 
 
 def nearest(vectors: Tensor, count: int) -> Tensor:

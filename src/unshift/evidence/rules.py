@@ -42,6 +42,9 @@ class Rules:
     # has the same gap to the reference by chance, so its floor can be lower.
     least_slow_change: float = 2 / 3
 
+    # Subfolders are the model's classes, and not days or cameras, if its answers fit them by this kappa.
+    folders_are_classes: float = 0.3
+
     # The graph. Correlations above these mark frames of one scene; an encoder alone may put a whole class that close.
     duplicate_features: float = 0.85
     duplicate_thumbnails: float = 0.5

@@ -8,7 +8,6 @@ from functools import partial
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from unshift.data.imageset import ImageSet, Indices
 from unshift.data.loading import OnSkip, require_readable
@@ -17,7 +16,7 @@ from unshift.devices import batch_size_for
 from unshift.distributed import map_pixels
 from unshift.errors import UnshiftError
 from unshift.evidence.domain import Domain, Readout
-from unshift.evidence.graph import narrowed, shrunk
+from unshift.evidence.graph import narrowed, thumbnails
 from unshift.evidence.traits import measure_traits
 from unshift.models.loading import noise_images
 from unshift.models.model import Model
@@ -132,14 +131,13 @@ class Scanner:
         features, logits = (each.cpu() for each in encode(self.network, inputs.contiguous(memory_format=self.layout)))
         inputs = inputs.contiguous().cpu()
         pixels = self.model.preprocessing.denormalise(inputs)
-        small = shrunk(pixels).flatten(1)
         return Scan(
             places,
             narrowed(features),
             logits,
             self.statistics(inputs),
             measure_traits(pixels, sides[places]),
-            normalize(small - small.mean(1, keepdim=True), dim=1, eps=1e-3),
+            thumbnails(pixels, eps=1e-3),
         )
 
 

@@ -64,11 +64,14 @@ class Teacher:
         return logits
 
 
+def names_of(spec: TeacherSpec) -> list[str]:
+    return [os.fspath(name) for name in ([spec] if isinstance(spec, str | os.PathLike) else spec or [])]
+
+
 def load_teacher(spec: TeacherSpec, device: torch.device) -> Teacher | None:
     """Hub ids or folders; "auto" is the default pair. Only that may be missing, as it is offline."""
     if spec != "auto":
-        names = [spec] if isinstance(spec, str | os.PathLike) else spec or []
-        return Teacher([Encoder(os.fspath(name), device) for name in names]) if names else None
+        return Teacher([Encoder(name, device) for name in names]) if (names := names_of(spec)) else None
     encoders = []
     for name in DEFAULT_TEACHER:
         try:

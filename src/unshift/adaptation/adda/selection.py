@@ -30,7 +30,7 @@ class Selection:
 
         features, logits = encode(source_network, sample)
         self.classes = logits.shape[1]
-        pixels = thumbnails(sample)
+        pixels = directions(thumbnails(sample))
         self.by_pixels = nearest(pixels, _NEIGHBOURS)
         self.before_training = nearest(torch.cat([directions(features), pixels], 1), _NEIGHBOURS)
 
