@@ -49,10 +49,7 @@ def adapt(
             help="A Hugging Face id or folder, or none. May be repeated. Default: SigLIP and DINOv2 (0.9 GB, once).",
         ),
     ] = None,
-    describe: Annotated[
-        list[str] | None,
-        Option("--describe", metavar="CLASS=TEXT", help="Tell the teacher what a class looks like. May be repeated."),
-    ] = None,
+    describe: options.Describe = None,
     trust_names: options.TrustNames = False,
     target_epochs: Annotated[
         int | None,
@@ -143,8 +140,7 @@ def adapt(
         raise BadParameter("it needs --test.", param_hint="--test-labels")
     if labels and len(images) == 1:
         raise BadParameter("it labels SOURCE; for TARGET, use --target-labels.", param_hint="--labels")
-    if not all("=" in each for each in describe or ()):
-        raise BadParameter("write it as CLASS=TEXT.", param_hint="--describe")
+    descriptions = inputs.descriptions(describe)
     if not (labels or target_labels or test_labels):
         inputs.label_table(None, file_column, label_column)
     labelled, few, tested = (
@@ -168,10 +164,10 @@ def adapt(
             source=source[0] if source else None,
             source_labels=labelled,
             target_labels=few,
-            teacher=None if teacher == ["none"] else "auto" if teacher in (None, [], ["auto"]) else teacher,
+            teacher=inputs.teachers(teacher),
             method=method,
             seed=seed,
-            descriptions=dict(each.split("=", 1) for each in describe or ()),
+            descriptions=descriptions,
             trust_names=trust_names,
             add_classes=add_classes,
             new_head=new_head,

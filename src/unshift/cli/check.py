@@ -112,7 +112,7 @@ def check(
         if path and kind:
             check_writable(path, kind)
     teachers, skipped = (
-        None if teacher == ["none"] else "auto" if teacher in (None, [], ["auto"]) else teacher,
+        inputs.teachers(teacher),
         Skipped(),
     )
     loaded = inputs.open_any_model(context, device) if model else stand_in(teachers, resolve_device(device), pixel_max)

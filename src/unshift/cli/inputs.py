@@ -121,6 +121,18 @@ def label_table(path: Path | None, file_column: str | None, label_column: str | 
     return LabelTable(path, file_column, label_column)
 
 
+def teachers(names: list[str] | None) -> list[str] | str | None:
+    """The `teacher` of a verb, from each --teacher."""
+    return None if names == ["none"] else "auto" if names in (None, [], ["auto"]) else names
+
+
+def descriptions(describe: list[str] | None) -> dict[str, str]:
+    """The `descriptions` of a verb, from each --describe."""
+    if not all("=" in each for each in describe or ()):
+        raise BadParameter("write it as CLASS=TEXT.", param_hint="--describe")
+    return dict(each.split("=", 1) for each in describe or ())
+
+
 def _numbers(flag: str, text: str | None) -> list[float] | None:
     if text is None:
         return None

@@ -95,7 +95,7 @@ def label(
             opened,
             true_classes(loaded, opened, given, new_classes(given, loaded)),
             reference=open_images(reference, split="train") if reference else None,
-            teacher=None if teacher == ["none"] else "auto" if teacher in (None, [], ["auto"]) else teacher,
+            teacher=inputs.teachers(teacher),
             batch_size=batch_size,
             on_skip=skipped,
             progress=True,

@@ -86,3 +86,7 @@ Download = Annotated[bool, Option("--download", help="Download a named data set 
 TrustNames = Annotated[
     bool, Option("--trust-names", help="You vouch that the class names are right, and in the order of the outputs.")
 ]
+Describe = Annotated[
+    list[str] | None,
+    Option("--describe", metavar="CLASS=TEXT", help="Tell the teacher what a class looks like. May be repeated."),
+]
