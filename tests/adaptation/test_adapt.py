@@ -11,7 +11,7 @@ import unshift
 from tests.adaptation import shapes
 from tests.adaptation.blobs import CLASSES, LABELS, PREPROCESSING, accuracy, build, model, pictures, trained
 from tests.adaptation.shapes import same_weights
-from unshift.adaptation import adapt, search
+from unshift.adaptation import adapt, search, survey
 from unshift.adaptation.adda import schedule
 from unshift.adaptation.budget import ROUNDS
 from unshift.adaptation.head import refit_head
@@ -266,6 +266,6 @@ def test_adda_takes_a_model_and_pictures(outputs):
     ],
 )
 def test_bad_input_is_refused_before_the_work(arguments, message, monkeypatch):
-    monkeypatch.setattr(search.Search, "__post_init__", lambda _: pytest.fail("the work began"))
+    monkeypatch.setattr(survey.Survey, "__init__", lambda *_: pytest.fail("the work began"))
     with pytest.raises(unshift.UnshiftError, match=message):
         adapt(**{"model": model(), "target": pictures()[:16]} | arguments)

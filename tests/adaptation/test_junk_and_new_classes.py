@@ -10,7 +10,7 @@ from torch import nn
 import unshift
 from tests.adaptation.blobs import CLASSES, LABELS, accuracy, build, model, pictures, trained
 from tests.cli.helpers import succeed
-from unshift.adaptation import adapt, api
+from unshift.adaptation import adapt, conclusion
 from unshift.adaptation.new_classes import with_more_classes
 
 FEW = {str(index): CLASSES[LABELS[index]] for index in range(20)}
@@ -49,7 +49,7 @@ def test_junk_is_found_from_a_few_labels_and_gets_a_flat_answer(source):
 
 def test_calibration_changes_the_confidence_and_no_answer(monkeypatch):
     result = adapt(model(), pictures(), target_labels=FEW, teacher=None, epochs=2)
-    monkeypatch.setattr(api, "calibrate_confidence", lambda *_: None)
+    monkeypatch.setattr(conclusion, "calibrate_confidence", lambda *_: None)
     raw = adapt(model(), pictures(), target_labels=FEW, teacher=None, epochs=2).model
     inputs, expected = raw.preprocess(pictures(seed=9)), result.to_dict()["expected_accuracy"]["after"]["estimate"]
     assert raw.logits(inputs).argmax(1).equal(result.model.logits(inputs).argmax(1))

@@ -1,6 +1,5 @@
 """`adapt`: from a model and a folder of new images to a model that works on them."""
 
-import copy
 import sys
 from collections.abc import Mapping
 from functools import partial
@@ -9,40 +8,34 @@ from typing import Any
 import torch
 
 from unshift.adaptation.adda.schedule import check_options
-from unshift.adaptation.confidence import calibrate_confidence
-from unshift.adaptation.findings import gather_findings
+from unshift.adaptation.conclusion import conclude
 from unshift.adaptation.new_classes import classes_to_add, with_more_classes
+from unshift.adaptation.options import Options, adda_arguments, check_model, resolve_method
 from unshift.adaptation.outputs import Outputs
 from unshift.adaptation.problem import Problem, pose_problem
 from unshift.adaptation.result import AdaptResult
-from unshift.adaptation.search import METHODS, Options, Search
-from unshift.adaptation.source import NewLeNet, needs_new_head, with_new_head
-from unshift.adaptation.stream import MOST_LISTED
+from unshift.adaptation.resuming import student_state
+from unshift.adaptation.sharing import alike_everywhere, concluded_by_main
+from unshift.adaptation.source import NewLeNet, fitted_to
+from unshift.adaptation.survey import Survey
 from unshift.adaptation.testing import run_on_labelled
-from unshift.adaptation.verdict import give_verdict
 from unshift.data.folder import require_labels
-from unshift.data.imageset import ImageSet
 from unshift.data.labels import match_labels
 from unshift.data.loading import OnSkip
 from unshift.data.sampling import even_sample
 from unshift.data.sources import ImageSources, Labels, open_images, read_labels
 from unshift.devices import resolve_device
-from unshift.distributed import all_gather, from_main, is_main, is_sharing, require_same, sharing
-from unshift.errors import UnshiftError, unknown_name, warn_of_skip
-from unshift.evidence.batch_norm import batch_norms
+from unshift.distributed import is_main, require_same, sharing
+from unshift.errors import UnshiftError, warn_of_skip
 from unshift.evidence.domain import is_small, require_enough
 from unshift.files import PathLike
-from unshift.models.identity import model_identity
 from unshift.models.loading import count_outputs
 from unshift.models.model import Model
-from unshift.models.network import joined, require_one_class_an_image
-from unshift.models.sealed import require_weights
-from unshift.modules import placement, shadow
-from unshift.teacher import Teacher, TeacherSpec, load_teacher
+from unshift.modules import placement
+from unshift.teacher import TeacherSpec, load_teacher
 from unshift.teacher.names import mostly_codes
-from unshift.training import RunState, digest, seeded
+from unshift.training import seeded
 
-_ADDA_OPTIONS = ("refine", "align", "steps", "refine_steps")
 _TEST_IMAGES_TRIED = 64
 
 
@@ -117,11 +110,11 @@ def adapt(
     adda_options, on_skip = dict(adda_options or {}), on_skip or warn_of_skip
     # A LeNet is for digits, where ADDA needs no teacher.
     digits = isinstance(model, NewLeNet) and target_labels is None and teacher in ("auto", None)
-    method = _method(method, bool(adda_options), digits)
+    method = resolve_method(method, bool(adda_options), digits)
     training: dict[str, Any] = {"batch_size": batch_size, "learning_rate": learning_rate}
-    adda_options = _adda_arguments(adda_options) | training
+    adda_options = adda_arguments(adda_options) | training
     check_options(**adda_options, epochs=epochs)
-    _check_model(model, method, has_source=source is not None, new_head=new_head)
+    check_model(model, method, has_source=source is not None, new_head=new_head)
     if source is None and source_labels is not None:
         raise UnshiftError("source_labels needs a source; for the target's images, pass target_labels.")
     if add_classes and (target_labels is None or method in ("plain", "pooled-bn", "adda")):
@@ -153,9 +146,8 @@ def adapt(
             require_same("images", [each.files or len(each) for each in (target, source) if each])
         if source is not None:
             fitted = source.subset(even_sample(len(source), limit or len(source), source.labels))
-            given, model = model, _fitted_to(fitted, model, new_head, place, seed, outputs, on_skip, progress)
-            if is_sharing() and model is not given:  # two GPUs may not have trained it alike
-                model = _with_state(model, from_main(partial(_state_of, model)))
+            made = fitted_to(fitted, model, new_head, place, seed, outputs.resume_of("source"), on_skip, progress)
+            model = made if made is model else alike_everywhere(made)
         assert isinstance(model, Model)
         if added := classes_to_add(model, target, labels, add_classes):
             model = with_more_classes(model, added)
@@ -183,100 +175,15 @@ def adapt(
 
         student = training | {"epochs": epochs}
         settings = student | {"method": method, "seed": seed, "trust_names": trust_names}
-        state = _state(None if method == "adda" else outputs.resume, problem, chosen_teacher, settings)
+        state = student_state(None if method == "adda" else outputs.resume, problem, chosen_teacher, settings)
         adda_resume = outputs.resume if method == "adda" else outputs.resume_of("adda")
         options = Options(
             method, seed, trust_names, adda_options, student, adda_resume, state, progress, added, on_skip
         )
         with seeded(seed, 3, device=place):
-            search = Search(problem, chosen_teacher, options)
-            with sharing(False):
-                result = _conclude(search, test, on_skip) if is_main() or not distributed else None
-        if is_sharing():
-            sent = result and (_state_of(result.model), result.model.learnt_from, result.verdict, result.findings)
-            weights, learnt, *account = all_gather(sent)[0]  # type: ignore[misc]
-            result = result or AdaptResult(_with_state(model, weights).replace(learnt_from=learnt), *account)
-    assert result is not None
+            result = concluded_by_main(partial(conclude, Survey(problem, chosen_teacher, options), test), model)
     outputs.write(result)
     return result
-
-
-def _conclude(search: Search, test: ImageSet | None, on_skip: OnSkip) -> AdaptResult:
-    model, (chosen, reason) = search.problem.model, search.run()
-    calibrate_confidence(search, chosen)
-    adapted = joined(chosen.network, model).to(placement(model)[0])
-    if chosen.taught is not None:
-        keys = (search.target.images.key(row) for row in chosen.taught.nonzero().flatten().tolist())
-        learnt = model.learnt_from.union(keys)
-        adapted = adapted.replace(learnt_from=learnt.union(chosen.streamed[: max(0, MOST_LISTED - len(learnt))]))
-    both = {"source only": model, "adapted": adapted}
-    tested = None if test is None else run_on_labelled(both, test, on_skip=on_skip, progress=search.options.progress)
-    verdict = give_verdict(search, chosen, reason, tested)
-    return AdaptResult(adapted, verdict, gather_findings(search, chosen, model, tested))
-
-
-def _state_of(model: Model) -> dict[str, torch.Tensor]:
-    return {name: tensor.cpu() for name, tensor in model.module.state_dict().items()}
-
-
-def _with_state(model: Model, state: dict[str, torch.Tensor]) -> Model:
-    module = copy.deepcopy(shadow(model.module))
-    module.load_state_dict(state)
-    return model.replace(module=module)
-
-
-def _method(method: str, has_adda_options: bool, digits: bool) -> str:
-    if method not in METHODS:
-        raise unknown_name("method", method, METHODS)
-    if has_adda_options and method not in ("auto", "adda"):
-        raise UnshiftError(f"ADDA's options do not apply to the method {method}; leave out one or the other.")
-    return "adda" if method == "auto" and (has_adda_options or digits) else method
-
-
-def _adda_arguments(options: dict[str, Any]) -> dict[str, Any]:
-    if unknown := options.keys() - set(_ADDA_OPTIONS):
-        raise unknown_name("option of ADDA", unknown.pop(), _ADDA_OPTIONS)
-    unrefined = {} if options.pop("refine", True) else {"refine_steps": 0}
-    return {"align": "features"} | options | unrefined
-
-
-def _check_model(model: Model | NewLeNet, method: str, has_source: bool, new_head: bool | None) -> None:
-    if not isinstance(model, Model | NewLeNet):
-        raise UnshiftError("adapt needs to know how to prepare images: pass unshift.load(module, size=, mean=, std=).")
-    if isinstance(model, Model):
-        require_weights(model.module, "Adapting")
-        model.task.require_classifier()
-        require_one_class_an_image(model)
-        if method == "pooled-bn" and not batch_norms(model):
-            raise UnshiftError(f"{model.name} has no BatchNorm layer whose statistics could be pooled.")
-    if not has_source and isinstance(model, NewLeNet):
-        raise UnshiftError("Give the model to adapt with --model, or a labelled source to train a LeNet on.")
-    if not has_source and (method == "adda" or new_head):
-        needing = "A new head" if new_head else "ADDA"
-        raise UnshiftError(f"{needing} needs source images; give their folder before the target's (source= in Python).")
-
-
-def _fitted_to(
-    source: ImageSet,
-    model: Model | NewLeNet,
-    new_head: bool | None,
-    device: torch.device,
-    seed: int,
-    outputs: Outputs,
-    on_skip: OnSkip,
-    progress: bool,
-) -> Model:
-    if isinstance(model, NewLeNet):
-        saved = outputs.resume_of("source")
-        return model.train(require_labels(source), device, seed=seed, resume=saved, on_skip=on_skip, progress=progress)
-    if not (needs_new_head(model, source) if new_head is None else new_head):
-        return model
-    headed = with_new_head(model, source, on_skip=on_skip, progress=progress)
-    if progress:
-        print(
-            f"Gave {model.name} a new head for the {count_outputs(headed)} classes of {source.name}.", file=sys.stderr
-        )
-    return headed
 
 
 def _device(device: str | torch.device, model: Model | NewLeNet) -> torch.device:
@@ -289,30 +196,3 @@ def _suits_adda_alone(problem: Problem) -> bool:
     """Digits with their source: the teacher has nothing to add that would be worth its download."""
     nameless = problem.texts is None or mostly_codes(problem.texts)
     return problem.source is not None and is_small(problem.model.preprocessing) and nameless and not problem.known
-
-
-def _state(path: PathLike | None, problem: Problem, teacher: Teacher | None, settings: dict[str, Any]) -> RunState:
-    """The student's. A file from another run is refused here, before the long work."""
-    if path is not None:
-        domains = [each for each in (problem.target, problem.source) if each]
-        source_labels = problem.source and problem.source.images.labels
-        settings = settings | {
-            "model": model_identity(problem.model),
-            "images": digest(torch.from_numpy(each.pixels) for each in domains),
-            "further images": len(problem.further),
-            "labels": [
-                sorted(problem.known.items()),
-                None if source_labels is None else digest([torch.tensor(source_labels)]),
-            ],
-            "classes": problem.texts,
-            "teacher": teacher and [encoder.fingerprint for encoder in teacher.encoders],
-        }
-    state = RunState(path, settings)
-    if isinstance(stored := state.stored_settings(), dict) and "teacher" in stored and "trust_names" not in stored:
-        print(
-            f"{path} holds a student of release 0.2.0, which was trained in another way; starting again.",
-            file=sys.stderr,
-        )
-        state.discard()
-    state.restore({})
-    return state

@@ -34,7 +34,7 @@ def calibrate_confidence(search: Search, chosen: Candidate) -> None:
         return
     answers = chosen.fair_answers(belief)
     expected = estimate_accuracy(belief, answers)
-    if expected is None or not can_refit_head(chosen.network, search.target.inputs(torch.arange(2))):
+    if expected is None or not can_refit_head(chosen.network, search.survey.target.inputs(torch.arange(2))):
         return
     logits = chosen.readout.logits[answers != UNJUDGED]
     scale = min(_SCALES.tolist(), key=lambda each: abs(_confidence(each * logits).mean().item() - expected.estimate))
@@ -50,7 +50,7 @@ def suggest_unsure(search: Search, chosen: Candidate) -> Unsure | None:
     if belief.grounded and chosen is not search.plain:
         wrong = 1 - belief.probabilities[judged].gather(1, chosen.answers[judged, None])[:, 0]
         errors = wrong @ marked / wrong.sum() if wrong.sum() >= 1 else None
-    if (junk := search.junk) is not None:
+    if (junk := search.survey.junk) is not None:
         held_out = held_out_junk(len(junk))
         logits = junk.read(chosen.network).logits
         unlearnt = logits[held_out] if held_out.any() and chosen.taught is not None else logits

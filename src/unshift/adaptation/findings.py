@@ -71,13 +71,13 @@ class Findings:
 
 
 def gather_findings(search: Search, chosen: Candidate, model: Model, tested: Tested | None) -> Findings:
-    problem, target, readout = search.problem, search.target, chosen.readout
+    problem, target, readout = search.survey.problem, search.survey.target, chosen.readout
     classes = model.classes or [str(index) for index in range(readout.logits.shape[1])]
     before, after = search.plain.answers, readout.logits.argmax(1)
 
     features = []
-    if chosen.method == "adda" and search.source:
-        of_source = search.source.features
+    if chosen.method == "adda" and search.survey.source:
+        of_source = search.survey.source.features
         features = [
             _few(each, _FEATURES_SHOWN) for each in (of_source, search.plain.readout.features, readout.features)
         ]
@@ -101,7 +101,7 @@ def gather_findings(search: Search, chosen: Candidate, model: Model, tested: Tes
         for each in search.candidates
     ]
     changed = _changed(search, before, after, classes)
-    junk = search.junk
+    junk = search.survey.junk
     outliers = list(junk.images.files or map(str, junk.indices)) if junk else []
     return Findings(
         target.images.name,
@@ -129,7 +129,7 @@ def _pictures(images: Domain, files: list[str]) -> list[Thumbnail]:
 
 def _changed(search: Search, before: Tensor, after: Tensor, classes: list[str]) -> list[Thumbnail]:
     """An even sample of the images whose answer changed, in the order of their new classes."""
-    rows, target = (before != after).nonzero().flatten(), search.target
+    rows, target = (before != after).nonzero().flatten(), search.survey.target
     return [
         thumbnail(
             to_bytes(target.pixels[row]),

@@ -1,6 +1,7 @@
 """What the source images say about the model: whether they have its classes, or it needs a head or all its weights."""
 
 import re
+import sys
 import warnings
 from dataclasses import dataclass
 
@@ -63,6 +64,29 @@ class NewLeNet:
             on_skip=on_skip,
             progress=progress,
         ).model
+
+
+def fitted_to(
+    source: ImageSet,
+    model: Model | NewLeNet,
+    new_head: bool | None,
+    device: torch.device,
+    seed: int,
+    resume: PathLike | None,
+    on_skip: OnSkip,
+    progress: bool,
+) -> Model:
+    """A LeNet that was trained on the source, the model with a head for its classes, or the model itself."""
+    if isinstance(model, NewLeNet):
+        return model.train(require_labels(source), device, seed=seed, resume=resume, on_skip=on_skip, progress=progress)
+    if not (needs_new_head(model, source) if new_head is None else new_head):
+        return model
+    headed = with_new_head(model, source, on_skip=on_skip, progress=progress)
+    if progress:
+        print(
+            f"Gave {model.name} a new head for the {count_outputs(headed)} classes of {source.name}.", file=sys.stderr
+        )
+    return headed
 
 
 def needs_new_head(model: Model, source: ImageSet) -> bool:

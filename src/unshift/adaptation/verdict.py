@@ -45,7 +45,7 @@ class Verdict:
 
 
 def give_verdict(search: Search, chosen: Candidate, reason: str, tested: Tested | None) -> Verdict:
-    belief, source, changed = search.belief, search.source, chosen is not search.plain
+    belief, source, changed = search.belief, search.survey.source, chosen is not search.plain
     answers = chosen.fair_answers(belief)
     before, after = estimate_accuracy(belief, search.plain.answers), estimate_accuracy(belief, answers)
     old_site = source.judge(chosen.network) if source else None
@@ -53,8 +53,8 @@ def give_verdict(search: Search, chosen: Candidate, reason: str, tested: Tested 
 
     advice = None
     if not tested and (after is None or after.high - after.low > RULES.wide_range or ship is None):
-        more, count = "more " * bool(search.problem.known), RULES.labels_to_ask(belief.evidence.classes)
-        advice = None if search.drifted is False and not changed else _LABEL.format(count, more)
+        more, count = "more " * bool(search.survey.problem.known), RULES.labels_to_ask(belief.evidence.classes)
+        advice = None if search.survey.drifted is False and not changed else _LABEL.format(count, more)
     evidence = (
         " ".join(wording.grounds(belief) + _remarks(search, chosen)) or "There is none but the model's own answers."
     )
@@ -75,7 +75,7 @@ def give_verdict(search: Search, chosen: Candidate, reason: str, tested: Tested 
         chosen.method,
         chosen.description,
         reason,
-        search.teacher.names if search.teacher else [],
+        search.survey.teacher.names if search.survey.teacher else [],
         trust or ("low" if belief.used else None),
         evidence,
         advice,
@@ -127,7 +127,7 @@ def _old_site(old_site: OldSite | None, labelled: bool) -> str:
 
 
 def _remarks(search: Search, chosen: Candidate) -> list[str]:
-    source, names, remarks = search.source, search.problem.model.classes, []
+    source, names, remarks = search.survey.source, search.survey.problem.model.classes, []
     if chosen.taught is not None and search.belief.used and not search.belief.grounded:
         remarks.append(f"It learnt classes that were guessed from {listed(search.belief.used)}.")
     assumes_mix = chosen.method == "pooled-bn" or (search.belief.same_mix and chosen.taught is not None)
