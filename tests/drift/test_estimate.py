@@ -90,7 +90,7 @@ def test_a_measured_failure_without_drift_gets_a_next_step(train):
 
 @pytest.mark.parametrize(("contrast", "level", "kind"), [(0.3, 0, "calibrate"), (1, 40, "label")])
 def test_npc_is_advised_only_where_it_is_seen_to_help(contrast, level, kind, train, monkeypatch):
-    monkeypatch.setattr("unshift.drift.api.find_fix", lambda *_: None)
+    monkeypatch.setattr("unshift.drift.explanation.find_fix", lambda *_: None)
     monkeypatch.setattr("unshift.drift.part.describe_changes", lambda *_: Changes(["worse"], degraded=True))
     images = pictures(noisy(128 + contrast * (scenes() - 128.0), level))
     assert check(model(), images, reference=train, teacher=None).to_dict()["next_step"]["kind"] == kind

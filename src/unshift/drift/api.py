@@ -4,7 +4,6 @@ import datetime
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -18,13 +17,11 @@ from unshift.devices import resolve_device
 from unshift.distributed import from_main, require_same, sharing
 from unshift.drift.advice import PythonCall
 from unshift.drift.assessment import ENOUGH_LABELS, Assessment, assess
-from unshift.drift.changes import Changes
-from unshift.drift.findings import Findings, is_local
-from unshift.drift.fixes import find_fix
+from unshift.drift.explanation import explained
+from unshift.drift.findings import Findings
 from unshift.drift.history import History
 from unshift.drift.judgement import Judgement, judge
 from unshift.drift.no_model import stand_in
-from unshift.drift.outliers import apart_from
 from unshift.drift.reference import FORMAT, ReferenceSource
 from unshift.drift.result import CheckResult, require_one_label
 from unshift.drift.sample import Sample
@@ -123,13 +120,8 @@ def check(
         found, assessment = look(not known)
         if assessment and (assessment.outliers or assessment.unknown_group):  # the user needs to see them all
             found, assessment = look(False)
-        (scan, whole, parts, usual, comparison), fix = found, None
-        if usual and comparison:
-            fixable = whole.drifted and not (whole.changes.dead or whole.changes.share or is_local(whole, parts))
-            if fixable and (fix := find_fix(scanner, opened, scan, usual.baseline, comparison)):
-                whole = replace(whole, changes=Changes([fix.change], False))
-            elif assessment and assessment.outliers:
-                whole = apart_from(assessment.outliers, whole, opened, scan, usual, plain.task)
+        scan, _, parts, usual, comparison = found
+        whole, fix = explained(found, scanner, opened, assessment.outliers if assessment else [])
         runs = None
         if past and usual:
             whole, parts, runs = from_main(partial(past.add, whole, parts, usual))
