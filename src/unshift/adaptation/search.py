@@ -8,9 +8,7 @@ import torch
 from unshift.adaptation.adda.diagnosis import describe
 from unshift.adaptation.adda.run import run_adda
 from unshift.adaptation.adda.selection import Checkpoint, chosen_checkpoint
-from unshift.adaptation.candidates import (
-    Candidate,
-)
+from unshift.adaptation.candidates import Candidate
 from unshift.adaptation.learners import learn
 from unshift.adaptation.survey import Survey
 from unshift.evidence.belief import believe
