@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from unshift.data.image_limits import check_size
 from unshift.data.orientation import exif_orientation
+from unshift.data.ranges import FULL_RANGE
 
 JPEG_SIGNATURE = b"\xff\xd8\xff"
 
 _JPEG_FRAMES = {*range(0xC0, 0xD0)} - {0xC4, 0xC8, 0xCC}  # the markers that give the size and the depth
 _HEADER_BYTES = 2**16
-_FULL_RANGE = 2**16 - 1  # what writers declare for anything in 16 bits, so it says nothing
 
 
 class Samples(NamedTuple):
@@ -76,7 +76,8 @@ def _ppm(header: bytes, file: IO[bytes]) -> Samples | None:
 
     if (values := cv2.imdecode(np.frombuffer(_start(file), np.uint8), cv2.IMREAD_UNCHANGED)) is None:
         raise ValueError("it is damaged")
-    return Samples(np.atleast_3d(values)[..., ::-1], None if largest == _FULL_RANGE else largest)
+    # Writers declare the full range for anything in 16 bits, so it says nothing.
+    return Samples(np.atleast_3d(values)[..., ::-1], None if largest == FULL_RANGE else largest)
 
 
 def _jpeg2000(header: bytes, file: IO[bytes]) -> Samples | None:
