@@ -17,9 +17,9 @@ def demo(
     device: options.Device = "auto",
     as_json: options.Json = False,
 ) -> None:
-    """Break a model of digits at a new site, and mend it for both sites.
+    """Break a model at a new site, and mend it for both sites.
 
-    Trains a small model, and runs check, label, adapt and calibrate. It answers the labelling page in your place,
+    Trains a model of digits, and runs check, label, adapt and calibrate. It answers the labelling page in your place,
     downloads nothing, saves a picture of the result, and leaves its files to try the commands on.
 
     Example:

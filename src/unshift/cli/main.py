@@ -25,14 +25,14 @@ COMMANDS = (
     "demo",
     "check",
     "label",
-    "calibrate",
-    "predict",
-    "inspect",
-    "evaluate",
-    "corrupt",
-    "train",
     "adapt",
+    "evaluate",
     "export",
+    "predict",
+    "calibrate",
+    "inspect",
+    "train",
+    "corrupt",
 )
 
 app = typer.Typer(
