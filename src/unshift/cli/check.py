@@ -8,8 +8,9 @@ from typing import Annotated, Any
 from typer import Argument, BadParameter, Context, Exit, Option
 
 from unshift.cli import inputs, options
-from unshift.cli.console import Skipped, counted, note, print_json, say
+from unshift.cli.console import Skipped, note, print_json, say
 from unshift.files import check_writable, is_stdout
+from unshift.words import counted
 
 DRIFT_EXIT_CODE, UNKNOWN_EXIT_CODE = 3, 4
 
@@ -49,10 +50,7 @@ def check(
     ] = None,
     fail_on_drift: Annotated[bool, Option("--fail-on-drift", help=_FAIL)] = False,
     teacher: Annotated[list[str] | None, Option("--teacher", metavar="MODEL", help=_TEACHER)] = None,
-    describe: Annotated[
-        list[str] | None,
-        Option("--describe", metavar="CLASS=TEXT", help="Tell the teacher what a class looks like. May be repeated."),
-    ] = None,
+    describe: options.Describe = None,
     trust_names: options.TrustNames = False,
     weights: options.Weights = None,
     classes: options.Classes = None,
@@ -90,8 +88,7 @@ def check(
         raise BadParameter("it needs --model.", param_hint=f"--{given[0]}")
     if table and not to_label:
         raise BadParameter("it needs --to-label.", param_hint="--to-label-file")
-    if not all("=" in each for each in describe or ()):
-        raise BadParameter("write it as CLASS=TEXT.", param_hint="--describe")
+    descriptions = inputs.descriptions(describe)
     written = [path.resolve() for path in (output, table, save_reference, history) if path]
     if is_stdout(table) or is_stdout(save_reference) or len(set(written)) < len(written):
         raise BadParameter(
@@ -111,10 +108,7 @@ def check(
     for path, kind in ((output, output and result_kind(output)), (table, EMPTY_TABLE), (save_reference, FORMAT.output)):
         if path and kind:
             check_writable(path, kind)
-    teachers, skipped = (
-        inputs.teachers(teacher),
-        Skipped(),
-    )
+    teachers, skipped = inputs.teachers(teacher), Skipped()
     loaded = inputs.open_any_model(context, device) if model else stand_in(teachers, resolve_device(device), pixel_max)
     if to_label:
         require_one_label(loaded.task)
@@ -129,7 +123,7 @@ def check(
                 reference=reference,
                 labels=labelled,
                 teacher=teachers,
-                descriptions=dict(each.split("=", 1) for each in describe or ()),
+                descriptions=descriptions,
                 trust_names=trust_names,
                 history=history,
                 date=date,

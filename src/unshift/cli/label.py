@@ -8,9 +8,10 @@ from typing import Annotated
 from typer import Argument, BadParameter, Context, Option
 
 from unshift.cli import inputs, options
-from unshift.cli.console import Skipped, counted, note, print_json, say
+from unshift.cli.console import Skipped, note, print_json, say
 from unshift.errors import UnshiftError
 from unshift.files import check_writable, exclusive, is_stdout
+from unshift.words import counted
 
 _OUTPUT = "The table of labels. If it exists, labelling goes on from it."
 _REFERENCE = "The training images, in class folders. The page shows some of each class."

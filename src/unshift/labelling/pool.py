@@ -10,9 +10,10 @@ from torch import Tensor
 from unshift.data.imageset import ImageSet
 from unshift.data.labels import match_labels
 from unshift.data.loading import OnSkip
+from unshift.data.sampling import even_sample
 from unshift.errors import UnshiftError
 from unshift.evidence.batch_norm import batch_norms, pool_batch_norm
-from unshift.evidence.domain import FEWEST_IMAGES, even_sample, read_domain
+from unshift.evidence.domain import FEWEST_IMAGES, read_domain
 from unshift.evidence.evidence import Evidence
 from unshift.evidence.gathering import class_texts, from_scan, with_pooling, with_teacher
 from unshift.evidence.outliers import blank_frames
