@@ -1,12 +1,12 @@
 """From a folder's scan to its accuracy: which images the teacher sees, and how labels come in."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import torch
 
 from unshift.data.imageset import ImageSet
-from unshift.data.sampling import even_sample
+from unshift.data.sampling import even_sample, evenly_spaced
 from unshift.drift.outliers import search_outliers
 from unshift.drift.reference import Reference
 from unshift.drift.sample import FIRST_LOOK, Sample, first_rows
@@ -79,7 +79,9 @@ def assess(
         )
 
     labelled, others = _split(scanner, images, sample, known)
-    asked = first_rows(len(others), FIRST_LOOK) if hurry else range(max(_MOST_ASKED // 2, _MOST_ASKED - len(labelled)))
+    asked: Sequence[int] = range(max(_MOST_ASKED // 2, _MOST_ASKED - len(labelled)))
+    if hurry:
+        asked = (first_rows if source.holds_all(sample) else evenly_spaced)(len(others), FIRST_LOOK)
     others = others[(~torch.isin(torch.arange(len(others)), torch.tensor(asked))).argsort(stable=True)]
     scan = Scan.joined([labelled, others[evidence_of(others).learnt.argsort(stable=True)]])  # the learnt ones last
     unaided, labels = evidence_of(scan), labels_of(scan, known)

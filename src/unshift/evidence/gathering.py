@@ -107,10 +107,10 @@ def with_teacher(
         assert readers is not None
         return embed(readers, among.subset(np.asarray(rows)), progress=False)
 
-    def by_names(embeddings: Sequence[Tensor]) -> Tensor:
+    def by_names(embeddings: Sequence[Tensor], worded_on: Sequence[Tensor] = ()) -> Tensor:
         assert readers is not None
         assert texts is not None
-        return readers.zero_shot(embeddings, texts)
+        return readers.zero_shot(embeddings, texts, worded_on)
 
     named = None
     if readers is None or texts is None:
@@ -128,11 +128,13 @@ def with_teacher(
     if names_only and not knows:
         return evidence
     embeddings = own = embed(others or teacher, images)
+    probed: Sequence[Tensor] = ()  # predicted embeddings are blurred, so they do not choose the wording
     if others and knows:
         with progress_bar("Naming the images", None, show=progress):
-            own = carried_embeddings(partial(read, images), by_names, join(embeddings))
+            probed = read(images, even_sample(len(images), PROBED))
+            own = carried_embeddings(partial(read, images), partial(by_names, worded_on=probed), join(embeddings))
         embeddings = embeddings + own
-    evidence = replace(evidence, embeddings=embeddings, names=by_names(own) if knows else None)
+    evidence = replace(evidence, embeddings=embeddings, names=by_names(own, probed) if knows else None)
     if source is None:
         return evidence
     evidence = replace(evidence, source=(examples := Examples(torch.as_tensor(source.labels), None, named)))

@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from unshift.data.imageset import ImageSet
 from unshift.data.loading import map_ahead
@@ -22,7 +23,7 @@ from unshift.errors import UnshiftError
 from unshift.files import PathLike
 from unshift.progress import progress_bar
 from unshift.teacher.encoder import Encoder
-from unshift.teacher.names import Texts, zero_shot
+from unshift.teacher.names import Texts, prompts_for
 
 DEFAULT_TEACHER = ("google/siglip-base-patch16-224", "facebook/dinov2-small")
 
@@ -55,12 +56,18 @@ class Teacher:
         """Each encoder's embeddings of readable images. Sets that are to be compared need the same `typical_side`."""
         return [_embedded(each, images, each.preprocessing(side, pixel_max), progress) for each in self.encoders]
 
-    def zero_shot(self, embeddings: Sequence[Tensor], texts: Texts) -> Tensor:
-        """(images, classes) logits, from encoders that all read text. A class without a text gets minus infinity."""
+    def zero_shot(self, embeddings: Sequence[Tensor], texts: Texts, worded_on: Sequence[Tensor] = ()) -> Tensor:
+        """(images, classes) logits, from encoders that all read text. A class without a text gets minus infinity.
+
+        The prompts are worded to suit these images, or those of `worded_on`.
+        """
         told = {index: text for index, text in enumerate(texts) if text}
-        pairs = zip(self.encoders, embeddings, strict=True)
         logits = torch.full((len(embeddings[0]), len(texts)), -torch.inf)
-        logits[:, list(told)] = torch.stack([zero_shot(*pair, list(told.values())) for pair in pairs]).mean(0)
+        parts = [
+            normalize(own, dim=1) @ prompts_for(encoder, examples, list(told.values())).T
+            for encoder, own, examples in zip(self.encoders, embeddings, worded_on or embeddings, strict=True)
+        ]
+        logits[:, list(told)] = torch.stack(parts).mean(0)
         return logits
 
 

@@ -48,15 +48,15 @@ def mostly_codes(texts: Texts) -> bool:
     return told < 2 or 2 * told <= len(texts)
 
 
-def zero_shot(encoder: Encoder, embeddings: Tensor, texts: Sequence[str]) -> Tensor:
-    """(images, classes) logits. Unless the usual wording leaves no doubt, in the one of two that matches better."""
+def prompts_for(encoder: Encoder, embeddings: Tensor, texts: Sequence[str]) -> Tensor:
+    """The classes' embeddings: in the usual wording if that leaves no doubt, or else in the one that matches better."""
     images, subjects = normalize(embeddings, dim=1), _SUBJECTS.split(", ")
-    usual = images @ encoder.embed_text([f"a photo of a {text}." for text in texts]).T
-    if (usual.amax(1) - usual.logsumexp(1)).exp().mean() >= _NO_DOUBT:
+    logits = images @ (usual := encoder.embed_text([f"a photo of a {text}." for text in texts])).T
+    if (logits.amax(1) - logits.logsumexp(1)).exp().mean() >= _NO_DOUBT:
         return usual
     subject = subjects[int((encoder.embed_text([f"a type of {each}." for each in subjects]) @ images.mean(0)).argmax())]
-    typed = images @ encoder.embed_text([f"{text}, a type of {subject}." for text in texts]).T
-    return max(usual, typed, key=lambda each: each.amax(1).mean().item())
+    typed = encoder.embed_text([f"{text}, a type of {subject}." for text in texts])
+    return max(usual, typed, key=lambda each: (images @ each.T).amax(1).mean().item())
 
 
 def _words(text: str) -> str:
