@@ -36,18 +36,29 @@ RECIPES = {
 SAME_WEIGHTS = {"microsoft/resnet-50": "timm/resnet50.a1_in1k"}
 
 
-def tuned(model, recipe, photos):
+def tuned(model, recipe, photos, earlier, steps):
     images = as_tensor(open_folder(photos), model)
-    calibration = unshift.calibrate(
-        model,
-        images[:: len(images) // recipe.calibration_images],
-        quantiles=recipe.quantiles,
-    )
-    started = time.perf_counter()
-    start = None if model.name == WARM_START else "auto"
-    found = unshift.tune(model, calibration, images, steps=recipe.steps, start=start)
-    print(f"Tuned {found.tuning.steps} steps in {time.perf_counter() - started:.0f} s.")
+    if earlier:
+        calibration = for_model(model, ready_calibration(model.name))
+        start = replace(for_model(model, unshift.Calibration.load(earlier)), origin=calibration.origin)
+        if model.name != WARM_START:
+            start = with_input_of(ready_calibration(WARM_START), start)
+    else:
+        few = images[:: len(images) // recipe.calibration_images]
+        calibration = unshift.calibrate(model, few, quantiles=recipe.quantiles)
+        start = None if model.name == WARM_START else "auto"
+    started = time.process_time()
+    found = unshift.tune(model, calibration, images, steps=steps or recipe.steps, start=start)
+    print(f"Tuned to step {found.tuning.steps} in {time.process_time() - started:.0f} s of processor time.")
     return found
+
+
+def with_input_of(shipped, own):
+    """A model's own sites behind the shipped gate and input site, which have had far more steps than its own."""
+    deviations = {site: each for site, each in own.deviations.items() if site != INPUT}
+    deviations |= {site: each for site, each in shipped.deviations.items() if site == INPUT}
+    mixes = own.mixes | {INPUT: shipped.mixes[INPUT]}
+    return replace(own, gate=shipped.gate, bands=shipped.bands, mixes=mixes, deviations=deviations)
 
 
 def renamed(model, twin):
@@ -60,6 +71,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("model", choices=[*RECIPES, *SAME_WEIGHTS])
     parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--continue", dest="earlier", type=Path, help="a tuned file of this model, to tune further")
+    parser.add_argument("--steps", type=int, help="in place of the recipe's")
     parser.add_argument("--device", type=resolve_device, default="auto")
     arguments = parser.parse_args()
     print(describe_machine(arguments.device))
@@ -67,10 +80,11 @@ def main():
     if name in SAME_WEIGHTS:
         calibration = renamed(model, SAME_WEIGHTS[name])
     else:
-        calibration = tuned(model, RECIPES[name], arguments.data / "photos/calibration")
+        photos = arguments.data / "photos/calibration"
+        calibration = tuned(model, RECIPES[name], photos, arguments.earlier, arguments.steps)
     calibration.save(ready_path(name))
     print(calibration.tuning.summary(), Counter(map(calibration.kind, calibration.sites)))
-    print(f"The input matches: {calibration.kind(INPUT)}")
+    print(f"The input matches: {calibration.kind(INPUT)}. Its restraint: {calibration.gate.restraint}")
 
 
 if __name__ == "__main__":

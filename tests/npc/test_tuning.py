@@ -12,8 +12,10 @@ from tests.npc.helpers import MEAN, STD, Tokens, close, photos, pictures
 from unshift import UnshiftError
 from unshift.corruptions import SUITES
 from unshift.corruptions.camera import CAMERA_SHIFTS
+from unshift.corruptions.families import FAMILIES
 from unshift.kernels import Correction, integrate, reference
 from unshift.npc.bands import BandTransform
+from unshift.npc.gate import shares_kept
 from unshift.npc.shift_score import _score, fit_detector
 from unshift.npc.tuning import budget, pruning
 from unshift.npc.tuning.gradient import move
@@ -76,6 +78,15 @@ def test_another_models_tuning_gives_a_head_start(tuned):
     assert found.tuning.shifts == ("contrast", "gaussian_noise")
 
 
+def test_a_tuning_of_the_same_weights_is_continued(net, calibration, tuned):
+    found = unshift.tune(net, calibration, pictures(400), shifts=["contrast"], steps=1, start=tuned)
+    assert found.tuning.steps == tuned.tuning.steps + 1
+    assert list(found.mixes) == list(tuned.mixes) != ["input"]
+    for site, mix in tuned.mixes.items():
+        assert found.kind(site) == tuned.kind(site)
+        assert close(found.mixes[site], mix, 0.1)
+
+
 @pytest.mark.filterwarnings("ignore:Tuning cannot help")
 @pytest.mark.parametrize(
     ("options", "warm"),
@@ -131,6 +142,39 @@ def test_a_harmful_correction_is_restrained(net, calibration):
     assert agreement(student(clean), net(clean)) > before + 0.05
 
 
+def test_one_odd_clean_image_does_not_hold_back_every_shifted_one():
+    clean, shifted = torch.cat([torch.linspace(0.3, 0.9, 99), torch.tensor([3.0])]), torch.linspace(1.2, 2.5, 50)
+    order = budget._mildest_first(clean, shifted)
+    covers_it = [restraint.below == 3 for restraint in order]
+    assert covers_it == sorted(covers_it)
+    assert not shares_kept(clean, order[-1]).any()
+
+
+def test_a_slower_model_affords_more_sites(net, calibration):
+    student, _ = student_of(net, calibration)
+    assert student.objective.operations == pytest.approx(2 * 9 * (3 * 8 * 256 + 8 * 16 * 64 + 16 * 12 * 64), rel=0.02)
+    student(pictures(2))
+    student.positions = dict.fromkeys(student.positions, 150_000)
+    student.usefulness = torch.ones(len(student.widths))
+
+    def sites(operations):
+        student.active, student.objective.operations = list(student.widths), operations
+        pruning.choose_terms(student)
+        return {term.site for term in student.active} - {"input"}
+
+    assert len(sites(1e9)) < len(sites(1e11)) == len(calibration.sites)
+
+
+def test_on_photos_a_hopeless_image_pulls_no_harder_than_a_nearly_right_one(net):
+    def ratio_of_pulls(side):
+        clean = torch.zeros(2, 10)
+        outputs = (torch.tensor([[1.0], [10.0]]) * torch.linspace(-1, 1, 10)).requires_grad_()
+        Scores(net, pictures(2, side, side)).loss(outputs, clean, torch.tensor(1.0)).backward()
+        return outputs.grad[1].norm() / outputs.grad[0].norm()
+
+    assert ratio_of_pulls(72) < 1.2 < 5 < ratio_of_pulls(16)
+
+
 @pytest.mark.parametrize("input_by_moments", [False, True])
 def test_each_site_gets_the_kind_that_repays_its_cost_and_the_student_is_what_runs(net, calibration, input_by_moments):
     (student, _), images = student_of(net, calibration), torch.randn(4, 3, 16, 16)
@@ -178,15 +222,15 @@ def test_the_input_sites_kernel_gives_the_definitions_result(channels, side, siz
 )
 def test_held_out_shifts_are_nothing_that_the_benchmark_tests(shape, suite):
     names = {shift.name for shift in resolve("held-out", *shape)}
-    assert len(names) == (12 if suite == "mnist" else 4)
-    assert not names & {*SUITES[suite].test, *CAMERA_SHIFTS}
+    assert len(names) == {"mnist": 12, "cifar10": 4, "imagenet": 6}[suite]
+    assert not names & {*SUITES[suite].test, *CAMERA_SHIFTS, "random_field"}
 
 
 @pytest.mark.parametrize("shape", [(28, 28, 1), (9, 40, 3), (96, 80, 3)])
 def test_every_shift_keeps_the_shape_and_changes_the_image(shape):
     rng = np.random.default_rng(0)
     image = rng.integers(256, size=shape, dtype=np.uint8)
-    for shift in resolve("all", *shape):
+    for shift in {shift.name: shift for shift in resolve(["all", *FAMILIES], *shape)}.values():
         results = [shift.apply(image, rng) for _ in range(6)]
         assert all(result.shape == shape and result.dtype == np.uint8 for result in results), shift.name
         assert shift.name == "saturate" or any((result != image).any() for result in results), shift.name

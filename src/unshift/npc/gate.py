@@ -31,5 +31,10 @@ def expert_weights(
     units = torch.addmm(hidden[-1], torch.cat([direction, remoteness], dim=1), hidden[:-1]).relu()
     # Whatever the network has learned, its experts fade out on images that look clean.
     gated = torch.addmm(output[-1], units, output[:-1]).sigmoid() * (6 * remoteness + 0.5).sigmoid()
+    return pad(gated, (1, 0), value=1.0) * shares_kept(scores, restraint)
+
+
+def shares_kept(scores: Tensor, restraint: Restraint) -> Tensor:
+    """The share of its correction that each image gets, as a column."""
     beyond = ((scores[:, None] - restraint.below) / _RAMP).clamp(0.0, 1.0)
-    return pad(gated, (1, 0), value=1.0) * (restraint.kept + (1 - restraint.kept) * beyond)
+    return restraint.kept + (1 - restraint.kept) * beyond

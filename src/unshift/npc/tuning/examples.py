@@ -49,7 +49,7 @@ class Examples:
             )
 
     def random_batches(
-        self, steps: int, batch_size: int, seed: int, clean_chances: np.ndarray
+        self, steps: range, batch_size: int, seed: int, clean_chances: np.ndarray
     ) -> Iterator[tuple[Tensor, Tensor]]:
         """For each step, some images' indices and their shifted copies. Each image has its chance to stay clean."""
 
@@ -63,7 +63,7 @@ class Examples:
 
         # On a CPU the model needs the cores; and a user's shift draws on torch's one global generator.
         threaded = self.device.type != "cpu" and not any(shift.is_own for shift in self.shifts)
-        return map_ahead(draw, range(steps), workers=None if threaded else 0)
+        return map_ahead(draw, steps, workers=None if threaded else 0)
 
     def _shift(self, image: Bytes, rng: np.random.Generator) -> Bytes:
         for _ in range(1 + (rng.random() < _SECOND_SHIFT)):

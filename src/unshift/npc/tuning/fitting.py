@@ -47,7 +47,10 @@ def fit(
     trained = [weight for group in optimiser.param_groups for weight in group["params"]]
     averages, losses = [weight.detach().clone() for weight in trained], []
     choice = min(_STEPS_BEFORE_CHOICE, (schedule.steps + 2) // 3)
-    batches = training.random_batches(*schedule, _clean_chances(student, training, size))
+    earlier = student.earlier_steps
+    patience = _PATIENCE + earlier // (_PATIENCE * _STEPS_A_CHECK)  # late progress is slow
+    steps = range(earlier, earlier + schedule.steps)
+    batches = training.random_batches(steps, size, schedule.seed, _clean_chances(student, training, size))
     for step, (indices, images) in enumerate(batches, start=1):
         loss = objective.loss(student(images), teacher(indices), variance) + _SHRINKAGE * student.own.square().mean()
         optimiser.zero_grad()
@@ -56,14 +59,14 @@ def fit(
             optimiser.step()
         scheduler.step()
         for average, weight in zip(averages, trained, strict=True):
-            average.lerp_(weight.detach(), min(1, 1 / (_AVERAGED_SHARE * step)))
-        if step == choice:
+            average.lerp_(weight.detach(), min(1, 1 / (_AVERAGED_SHARE * (earlier + step))))
+        if step == choice and not earlier:
             choose(student)
         yield step
         if step > choice and step % _STEPS_A_CHECK == 0:
             with _replaced(trained, averages):
                 losses.append(objective.loss(torch.cat([student(each) for each in shifted]), wanted, variance).item())
-            if len(losses) > _PATIENCE and min(losses[-_PATIENCE:]) > (1 - _LEAST_FALL) * min(losses[:-_PATIENCE]):
+            if len(losses) > patience and min(losses[-patience:]) > (1 - _LEAST_FALL) * min(losses[:-patience]):
                 break
     for average, weight in zip(averages, trained, strict=True):
         weight.data = average

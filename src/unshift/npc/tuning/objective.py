@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cosine_similarity
 from torch.utils._pytree import tree_leaves
+from torch.utils.flop_counter import FlopCounterMode
 
 from unshift.devices import gains_from_bfloat16
 from unshift.errors import UnshiftError
@@ -19,6 +20,7 @@ from unshift.npc.tuning.examples import is_small
 from unshift.sites.activations import is_activation
 
 _TEMPERATURE = 2.0
+_ROOT_FLOOR = 0.02  # under this, an image's error counts in proportion
 _HARM_OF_A_TURN = 0.25  # features have no accuracy: a cosine of 0.98 counts as half a point
 
 
@@ -34,9 +36,12 @@ class Objective(ABC):
             return self._read(plain, images.clone())
 
         _out_of_place(plain, partial(tried, example))
+        with torch.no_grad(), FlopCounterMode(display=False) as counter:
+            tried(example)
+        self.operations = counter.get_total_flops() / len(example)  # for one image
         self._layout = fastest_layout(tried, example)
-        large = self._dtype == torch.float32 and not is_small(example.shape[2:])
-        self._bfloat16 = large and gains_from_bfloat16(tried, example)
+        self._large = not is_small(example.shape[2:])
+        self._bfloat16 = self._large and self._dtype == torch.float32 and gains_from_bfloat16(tried, example)
 
     def run(self, call: Callable[[Tensor], Any], images: Tensor) -> Tensor:
         """The output of `plain` or of a corrected copy of it, in the layout and the precision that are fastest."""
@@ -47,15 +52,22 @@ class Objective(ABC):
     def of_plain(self, batches: Iterable[Tensor]) -> Tensor:
         return torch.cat([self.run(self.plain, batch) for batch in batches])
 
+    def loss(self, outputs: Tensor, clean: Tensor, variance: Tensor) -> Tensor:
+        """On photos each image's error counts by its root, so that hopeless ones do not drown out the nearly clean."""
+        if not self._large:
+            return self._error(outputs, clean, variance)
+        errors = [self._error(*pair, variance) for pair in zip(outputs.split(1), clean.split(1), strict=True)]
+        return 2 * (torch.stack(errors) + _ROOT_FLOOR).sqrt().mean()
+
     @abstractmethod
     def _read(self, call: Callable[[Tensor], Any], images: Tensor) -> Tensor: ...
 
     @abstractmethod
     def variance(self, clean: Tensor) -> Tensor:
-        """Between images, by which `loss` scales its squared error."""
+        """Between images, by which the squared error is scaled."""
 
     @abstractmethod
-    def loss(self, outputs: Tensor, clean: Tensor, variance: Tensor) -> Tensor: ...
+    def _error(self, outputs: Tensor, clean: Tensor, variance: Tensor) -> Tensor: ...
 
     @abstractmethod
     def agreement(self, outputs: Tensor, clean: Tensor) -> Tensor:
@@ -83,7 +95,7 @@ class Scores(Objective):
     def variance(self, clean: Tensor) -> Tensor:
         return self.task.centred(clean).var(0).mean() + 1e-12
 
-    def loss(self, outputs: Tensor, clean: Tensor, variance: Tensor) -> Tensor:
+    def _error(self, outputs: Tensor, clean: Tensor, variance: Tensor) -> Tensor:
         """Distillation's divergence, and the logits' squared error, which still speaks where the model is certain."""
         divergence = _TEMPERATURE * self.task.divergence(outputs / _TEMPERATURE, clean / _TEMPERATURE)
         return divergence + self.task.centred(outputs - clean).square().mean() / variance
@@ -125,7 +137,7 @@ class Features(Objective):
     def variance(self, clean: Tensor) -> Tensor:
         return clean.var(0).mean() + 1e-12
 
-    def loss(self, outputs: Tensor, clean: Tensor, variance: Tensor) -> Tensor:
+    def _error(self, outputs: Tensor, clean: Tensor, variance: Tensor) -> Tensor:
         """The squared error at the clean output's length. Without that, a correction would gain by damping it all."""
         lengths = clean.norm(dim=1, keepdim=True) / outputs.norm(dim=1, keepdim=True).clamp_min(1e-12)
         return ((outputs * lengths - clean).square().mean() + 0.25 * (outputs - clean).square().mean()) / variance

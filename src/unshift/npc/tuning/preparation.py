@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from unshift.corruptions.families import FAMILIES
 from unshift.errors import UnshiftError
 from unshift.modules import placement
 from unshift.npc.bands import Bands, BandTransform
@@ -81,10 +82,11 @@ def prepare(calibration: Calibration, training: Examples, schedule: Schedule) ->
     """The calibration with what a student needs: the input's targets, and a detector for its gate."""
     # Fitted again without the held-out images, which would otherwise look cleaner to the gate than new ones will.
     statistics = ImageStatistics(training.preprocessing.channels).to(training.device)
-    count = min(_DIRECTION_IMAGES, schedule.images) // len(training.shifts)
+    shifts = [shift for shift in training.shifts if shift.name not in FAMILIES]  # a family has no one direction
+    count = min(_DIRECTION_IMAGES, schedule.images) // max(len(shifts), 1)
     few = training.first(min(max(count, schedule.batch_size), _MOST_FOR_A_DIRECTION))
     groups: list[Iterable[Tensor]] = [_clean_and_aliased(training, schedule.batch_size)]
-    groups += [replace(few, shifts=[shift]).shifted(schedule.batch_size) for shift in training.shifts]
+    groups += [replace(few, shifts=[shift]).shifted(schedule.batch_size) for shift in shifts]
     clean, *shifted = (torch.cat([statistics(batch) for batch in batches]).cpu() for batches in groups)
     detector = fit_detector(clean, shifted)
     return replace(calibration, detector=detector, bands=_calibrate_bands(training, schedule))

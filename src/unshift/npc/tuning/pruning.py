@@ -9,6 +9,7 @@ _DISTRIBUTION_COST = 5  # for each value
 _CALL_COST = 30_000
 _INPUT_COST = 1  # the transform into bands and back, for each value
 _MOST_COST, _COST_FOR_EACH_INPUT_VALUE = 4_500_000, 30
+_OPERATIONS_FOR_EACH_COST = 1500  # of the model's own: its sites then add about a twentieth to its time
 _MOST_CHANNELS = 24_000  # more strengths than this cannot be learned from a few thousand images
 _LEAST_RETURN = 0.1  # a term's share of the usefulness, over its share of the cost
 
@@ -17,7 +18,8 @@ def choose_terms(student: Student) -> None:
     """Each site keeps the term whose usefulness most exceeds the price of its cost. That price rises until all fit."""
     usefulness = dict(zip(student.widths, student.usefulness.tolist(), strict=True))
     channels, height, width = student.calibration.origin.image_shape
-    most = max(_MOST_COST, _COST_FOR_EACH_INPUT_VALUE * channels * height * width)
+    for_input = _COST_FOR_EACH_INPUT_VALUE * channels * height * width
+    most = max(_MOST_COST, for_input, student.objective.operations / _OPERATIONS_FOR_EACH_COST)
     costs = {
         term: _time(term, student.widths[term] * positions) / most + student.widths[term] / _MOST_CHANNELS
         for term, positions in student.positions.items()

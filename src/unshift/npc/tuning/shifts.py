@@ -12,6 +12,7 @@ from torch import Tensor
 from unshift.corruptions import SUITES, corrupt, suite_for
 from unshift.corruptions.camera import CAMERA_SHIFTS
 from unshift.corruptions.digital import jpeg_compression
+from unshift.corruptions.families import FAMILIES
 from unshift.corruptions.pictures import to_picture, to_pixels
 from unshift.data.pixels import Bytes
 from unshift.errors import UnshiftError, first_line, unknown_name
@@ -20,7 +21,9 @@ OwnShift = Callable[[Tensor], Tensor]  # one image of (1, channels, height, widt
 Shifts = str | Sequence[str | OwnShift]
 
 _JPEG_SHARE, _JPEG_QUALITIES = 0.6, (75, 96)  # most photos were stored as JPEG after whatever shifted them
-_KNOWN = list(dict.fromkeys([*SUITES["imagenet"].names, *SUITES["mnist"].names, *CAMERA_SHIFTS]))
+_BY_AMOUNT = CAMERA_SHIFTS | FAMILIES
+_KNOWN = list(dict.fromkeys([*SUITES["imagenet"].names, *SUITES["mnist"].names, *_BY_AMOUNT]))
+_FAMILY_DRAWS = 6  # among all shifts, a family is drawn as often as this many single ones
 
 
 class Shift(NamedTuple):
@@ -45,6 +48,9 @@ def resolve(shifts: Shifts, height: int, width: int, channels: int) -> list[Shif
     groups = {"all": list(dict.fromkeys([*SUITES["imagenet"].names, *SUITES[suite].names, *CAMERA_SHIFTS]))}
     # Nothing that the images' own benchmark tests. MNIST-C has no tuning corruptions, so it takes the kinds it lacks.
     groups["held-out"] = [name for name in SUITES["imagenet"].names if name not in SUITES[suite].test]
+    if suite == "imagenet":
+        groups["all"] += _FAMILY_DRAWS * list(FAMILIES)
+        groups["held-out"] += ["random_filter", "random_tones"]  # a field can be Gaussian noise, which is tested
     resolved = []
     for shift in as_list(shifts):
         if callable(shift):
@@ -63,8 +69,8 @@ def _apply_named(name: str, suite: str, image: Bytes, rng: Generator) -> Bytes:
 
 
 def _shift_by_name(name: str, suite: str, image: Bytes, rng: Generator) -> Bytes:
-    if name in CAMERA_SHIFTS:
-        return _to_pixels(CAMERA_SHIFTS[name](image.astype(np.float32) / 255, rng.uniform(0.2, 1), rng))
+    if name in _BY_AMOUNT:
+        return _to_pixels(_BY_AMOUNT[name](image.astype(np.float32) / 255, rng.uniform(0.2, 1), rng))
     homes = [home for home in SUITES.values() if name in home.names]
     if suite != "mnist" and name in SUITES[suite].names:
         homes = [SUITES[suite]]

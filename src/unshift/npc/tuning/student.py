@@ -51,7 +51,8 @@ class Student(CorrectedModel):
         self.hidden = _initial(inputs, _GATE_UNITS, generator, device)
         self.output = _initial(_GATE_UNITS + 1, EXPERTS - 1, generator, device)
 
-        self.active = list(terms)
+        self.targets, self.active = terms, list(terms)
+        self.earlier_steps = 0  # of the tuning that this one continues
         self.tables = {term: target.table.to(device) for term, target in terms.items()}
         self.widths = {term: len(table) for term, table in self.tables.items()}
         self.term_of_channel = torch.repeat_interleave(torch.tensor(list(self.widths.values()))).to(device)
@@ -77,21 +78,40 @@ class Student(CorrectedModel):
         self.positions: dict[Term, int] = {}
         self.usefulness = torch.zeros(len(terms), device=device)
 
-    @torch.no_grad()
     def warm_start(self, other: Calibration) -> None:
         """Start from another tuning's gate and input site. They read only the image, so any model's will do."""
+        self._take_over_input(other)
+        self.rate_scale[self._rows(self.active[0])] *= _WARM_RATE
+        self.gate_rate *= _WARM_RATE
+
+    def resume(self, other: Calibration) -> None:
+        """Continue a tuning of the same weights, with the sites that it chose and all their strengths."""
+        assert other.tuning is not None
+        self._take_over_input(other)
+        self.earlier_steps = other.tuning.steps
+        chosen = {Term(site, site in other.deviations) for site in other.mixes}
+        self.active = [term for term in self.active if term in chosen]
+        for term in self.active[1:]:
+            self._take_over(term, other.mixes[term.site], self.targets[term], None)
+
+    @torch.no_grad()
+    def _take_over_input(self, other: Calibration) -> None:
         assert other.gate is not None
         assert other.bands is not None
         self.hidden.copy_(other.gate.hidden)
         self.output.copy_(other.gate.output)
-        sizes, moments = other.bands.targets, INPUT in other.deviations
-        self.active.remove(Term(INPUT, not moments))
-        rows = self.term_of_channel == list(self.tables).index(Term(INPUT, moments))
-        shape, mean, scale, offset = as_strengths(other.mixes[INPUT], sizes.mean(1))
-        offset = (offset + scale * sizes.mean(1) * (other.bands.pedestal > 0)) / sizes.std(1, correction=0)
-        self.start[:, rows] = torch.stack([shape, mean, scale, offset.nan_to_num(0, 0, 0)], dim=-1).to(rows.device)
-        self.rate_scale[rows] *= _WARM_RATE
-        self.gate_rate *= _WARM_RATE
+        self.active.remove(Term(INPUT, INPUT not in other.deviations))
+        self._take_over(self.active[0], other.mixes[INPUT], Target.of_quantiles(other.bands.targets), other.bands)
+
+    def _take_over(self, term: Term, mix: Tensor, target: Target, bands: Bands | None) -> None:
+        """The inverse of `experts`."""
+        target_mean, spread, pivot, _ = _describe_channels(target, bands)
+        shape, mean, scale, offset = as_strengths(mix, target_mean)
+        offset = ((offset + scale * pivot) / spread).nan_to_num(0, 0, 0)
+        self.start[:, self._rows(term)] = torch.stack([shape, mean, scale, offset], dim=-1).to(self.start.device)
+
+    def _rows(self, term: Term) -> Tensor:
+        return self.term_of_channel == list(self.targets).index(term)
 
     def parameter_groups(self) -> list[dict[str, object]]:
         strengths, gate = [self.shared, self.own], [self.hidden, self.output]

@@ -25,6 +25,10 @@ class Target(NamedTuple):
     mean: Tensor
     deviation: Tensor
 
+    @classmethod
+    def of_quantiles(cls, quantiles: Tensor) -> "Target":
+        return cls(integrate(quantiles), *_moments(quantiles[None])[0].T)
+
 
 @torch.no_grad()
 def find_terms(objective: Objective, calibration: Calibration, clean: Iterable[Tensor]) -> dict[Term, Target]:
@@ -41,9 +45,9 @@ def find_terms(objective: Objective, calibration: Calibration, clean: Iterable[T
         objective.run(lambda images: interceptor(observe, images), batch)
     terms = {}
     for name, moments in seen.items():
-        quantiles, (mean, deviation) = calibration.channel_targets(name), torch.cat(moments).mean(0).T
+        mean, deviation = torch.cat(moments).mean(0).T
         terms[Term(name, True)] = Target(deviation[:, None].contiguous(), mean, deviation)
-        terms[Term(name, False)] = Target(integrate(quantiles), *_moments(quantiles[None])[0].T)
+        terms[Term(name, False)] = Target.of_quantiles(calibration.channel_targets(name))
     return terms
 
 

@@ -59,7 +59,8 @@ def tune(
         steps: the most to take; default 600, or 1,000 for small images, and half of that after a warm start.
             Tuning stops sooner after 12 passes over the images, or when its loss on held-out ones stops falling.
         start: a tuned calibration, for any model with such images, as a warm start. "auto" is the one that ships, for
-            colour photos under all shifts; None starts from nothing.
+            colour photos under all shifts; None starts from nothing. A Calibration of the same weights and size is
+            continued, with its sites and all their strengths, and its steps count in the report.
         features: the name of a submodule, as `named_modules` gives it. Its output is then matched in place of class
             scores, so the model may be a detector, a segmenter or an embedding model.
         workers, on_skip: as for `calibrate`.
@@ -77,15 +78,16 @@ def tune(
     check_tuning(count, shifts)
     with torch.inference_mode(False), torch.enable_grad(), torch.autocast(placement(model)[0].type, enabled=False):
         training, held_out = split_examples(model, calibration, batches, shifts, seed)
+        resumes = isinstance(start, Calibration) and _is_resumable(start, calibration)
         start = _warm_start(start, calibration, shifts)
         example, schedule = next(training.clean(2)), plan(training, steps, seed, warm=start is not None)
         objective = Scores(model, example) if features is None else Features(model, example, features)
         with progress_bar("Tuning", schedule.steps, show=progress) as advance:
             student = new_student(Student, objective, calibration, training, schedule)
             if start is not None:
-                student.warm_start(start)
+                (student.resume if resumes else student.warm_start)(start)
             taken = len([advance(1) for _ in fit(student, training, held_out, schedule, choose_terms)])
-            judged = judges(held_out, taken * schedule.batch_size)
+            judged = judges(held_out, (student.earlier_steps + taken) * schedule.batch_size)
             verdict = restrain(student, judged, schedule.batch_size)
             if not verdict.helps and len(judged) < len(held_out):  # a short check can miss a gain of a few points
                 judged, verdict = held_out, restrain(student, held_out, schedule.batch_size)
@@ -94,7 +96,7 @@ def tune(
     report = TuningReport(
         shifts=tuple(dict.fromkeys([*(shift.name for shift in training.shifts), *inherited])),
         seed=seed,
-        steps=taken,
+        steps=student.earlier_steps + taken,
         held_out_images=len(judged),
         features=features,
         **verdict._asdict(),
@@ -122,6 +124,11 @@ def _warm_start(start: Calibration | str | None, calibration: Calibration, shift
             f"too unlike these of {shape}."
         )
     return start
+
+
+def _is_resumable(start: Calibration, calibration: Calibration) -> bool:
+    theirs, ours = start.origin, calibration.origin
+    return start.tuning is not None and (theirs.weights, theirs.image_shape) == (ours.weights, ours.image_shape)
 
 
 def _alike(one: Sequence[int], other: Sequence[int]) -> bool:
