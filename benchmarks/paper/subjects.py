@@ -11,7 +11,6 @@ import unshift
 from unshift.data.datasets import CorruptedSet, open_corrupted, open_dataset
 from unshift.data.folder import open_folder
 from unshift.data.imageset import ImageSet
-from unshift.data.loading import load_batches
 from unshift.devices import resolve_device
 from unshift.evaluation.comparison import Protocol, compare
 from unshift.evaluation.methods import LAMBDA2, PAPER
@@ -111,8 +110,7 @@ def imagenet_subjects(arguments, default_models):
 
 def _subject(classifier, clean, data, arguments):
     classifier.module.to(resolve_device(arguments.device))
-    batches = load_batches(clean.spread(arguments.calibration_images), classifier.preprocessing, 32)
-    calibration = unshift.calibrate(classifier.module, (batch.inputs for batch in batches), quantiles=256)
+    calibration = unshift.calibrate(classifier, clean.spread(arguments.calibration_images), quantiles=256)
     return Subject(classifier, calibration, clean, labelled_for(data, classifier), arguments.fast, arguments.sample)
 
 
