@@ -12,7 +12,7 @@ from torch.nn.functional import cosine_similarity
 from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import FlopCounterMode
 
-from unshift.devices import gains_from_bfloat16
+from unshift.devices import gains_from_bfloat16, mixed_precision
 from unshift.errors import UnshiftError
 from unshift.models.model import module_of, task_of
 from unshift.modules import fastest_layout, placement, shadow
@@ -45,7 +45,7 @@ class Objective(ABC):
 
     def run(self, call: Callable[[Tensor], Any], images: Tensor) -> Tensor:
         """The output of `plain` or of a corrected copy of it, in the layout and the precision that are fastest."""
-        with torch.autocast("cpu", enabled=self._bfloat16):
+        with mixed_precision(images.device, self._bfloat16):
             return self._read(call, images.to(self._dtype, copy=True, memory_format=self._layout))
 
     @torch.no_grad()
