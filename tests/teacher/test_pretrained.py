@@ -220,6 +220,25 @@ def test_a_half_filled_cache_is_completed_and_a_whole_one_needs_no_network(lost,
     assert torch.equal(Encoder("some/teacher", CPU).embed_text(TEXTS), whole)
 
 
+@pytest.mark.parametrize("status", [404, 503])
+def test_a_mirrors_bare_404_is_an_absent_file_and_its_failure_is_not(status, hub, tmp_path):
+    download = hub.side_effect
+
+    def mirrored(*arguments, **options):
+        try:
+            return download(*arguments, **options)
+        except errors.RemoteEntryNotFoundError:
+            cause = errors.HfHubHTTPError(str(status), response=Mock(headers={}, status_code=status))
+            raise errors.LocalEntryNotFoundError("no connection") from cause
+
+    hub.side_effect = mirrored
+    if status == 404:
+        assert Encoder("some/teacher", CPU).fingerprint == Encoder(str(tmp_path / NEW), CPU).fingerprint
+    else:
+        with pytest.raises(UnshiftError, match=r"Cannot download.*503"):
+            Encoder("some/teacher", CPU)
+
+
 def test_a_gated_teacher_says_to_log_in(hub):
     hub.side_effect = errors.GatedRepoError("401", response=Mock(headers={}))
     huggingface_hub.get_hf_file_metadata.side_effect = hub.side_effect

@@ -54,7 +54,10 @@ class HubFiles:
     def _download(self, file: str) -> Path | None:
         try:
             return Path(huggingface_hub.hf_hub_download(self._id, file, revision=self._revision))
-        except errors.LocalEntryNotFoundError:
+        except errors.LocalEntryNotFoundError as error:
+            # A mirror's 404 lacks the header by which the client knows an absent file from an absent network.
+            if isinstance(cause := error.__cause__, errors.HfHubHTTPError) and cause.response.status_code == 404:
+                return None
             raise
         except errors.EntryNotFoundError:
             return None
