@@ -165,6 +165,18 @@ def test_a_slower_model_affords_more_sites(net, calibration):
     assert len(sites(1e9)) < len(sites(1e11)) == len(calibration.sites)
 
 
+@pytest.mark.parametrize(("side", "kind"), [(16, "nothing"), (72, "moments")])
+def test_on_photos_the_input_is_corrected_even_if_it_has_learnt_nothing_by_the_choice(net, side, kind):
+    images = pictures(40, side, side)
+    calibration = unshift.calibrate(net, images, mean=MEAN, std=STD)
+    training, _ = split_examples(net, calibration, [images], ["contrast"], 0)
+    student = new_student(Student, Scores(net, images[:2]), calibration, training, plan(training, 1, 0))
+    student(images[:2])
+    student.usefulness = torch.tensor([float(term.site != "input") for term in student.widths])
+    pruning.choose_terms(student)
+    assert student.fitted().kind("input") == kind
+
+
 def test_on_photos_a_hopeless_image_pulls_no_harder_than_a_nearly_right_one(net):
     def ratio_of_pulls(side):
         clean = torch.zeros(2, 10)

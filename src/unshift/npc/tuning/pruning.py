@@ -1,6 +1,7 @@
 """Choosing for each site between moment matching, distribution matching and nothing, by gain for cost."""
 
 from unshift.npc.bands import INPUT
+from unshift.npc.tuning.examples import is_small
 from unshift.npc.tuning.student import Student
 from unshift.npc.tuning.terms import Term
 
@@ -27,9 +28,12 @@ def choose_terms(student: Student) -> None:
     # Not the input's: after a warm start it is far ahead of the others, and would price them all out.
     others = sum(value for term, value in usefulness.items() if term.site != INPUT)
     price = _LEAST_RETURN * others / sum(costs.values()) + 1e-30
+    # The input starts from no correction, and learns slowly on photos, so this early it looks less useful than it is.
+    needed = [] if is_small((height, width)) else [term for term in costs if term.site == INPUT]
     while True:
         profits = {term: usefulness[term] - price * cost for term, cost in costs.items()}
-        kept = {term.site: term for term in sorted(profits, key=profits.__getitem__) if profits[term] > 0}.values()
+        ranked = sorted(profits, key=profits.__getitem__)
+        kept = {term.site: term for term in ranked if profits[term] > 0 or term in needed}.values()
         if sum(costs[term] for term in kept) <= 1:
             break
         price *= 1.05
