@@ -21,7 +21,7 @@ from benchmarks.paper.subjects import SMALL
 from benchmarks.rivals import tuned_bn_adapt
 from unshift.data.datasets import open_corrupted, open_dataset
 from unshift.data.folder import open_folder
-from unshift.devices import resolve_device
+from unshift.devices import mixed_precision, resolve_device
 from unshift.evaluation.methods import PAPER
 from unshift.evaluation.selection import labelled_for, select, subsample
 from unshift.npc.bands import INPUT
@@ -100,6 +100,7 @@ def main():
     parser.add_argument("--sample", type=int, help="test images for each corruption and severity")
     parser.add_argument("--clean", type=int, help="clean test images")
     parser.add_argument("--auroc", action="store_true")
+    parser.add_argument("--bfloat16", action="store_true", help="test in mixed precision, to save time")
     parser.add_argument("--device", type=resolve_device, default="auto")
     arguments = parser.parse_args()
 
@@ -112,9 +113,10 @@ def main():
     if methods:
         test = replace(test, clean=test.clean.spread(arguments.clean))
         batch_size = 16 if test.suite == "imagenet" else 64
-        result = unshift.evaluate(
-            model, test, methods=methods, order="mixed", sample=arguments.sample, batch_size=batch_size
-        )
+        with mixed_precision(arguments.device, arguments.bfloat16):
+            result = unshift.evaluate(
+                model, test, methods=methods, order="mixed", sample=arguments.sample, batch_size=batch_size
+            )
         print(result)
         for name, row in result.by_corruption.items():
             print(name, *(f"{method} {score.top1:.1f}" for method, score in row.scores.items()), sep=" | ")

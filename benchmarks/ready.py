@@ -22,16 +22,16 @@ from unshift.npc.tuning.tune import WARM_START
 
 class Recipe(NamedTuple):
     calibration_images: int
-    quantiles: int  # few enough to keep the file under 2 MB
+    quantiles: int  # few enough to keep the file at about 2 MB
     steps: int
 
 
 RECIPES = {
     "timm/resnet18.a1_in1k": Recipe(250, 48, 600),
-    "timm/resnet50.a1_in1k": Recipe(100, 20, 150),
-    "timm/efficientnet_b0.ra_in1k": Recipe(125, 24, 200),
-    "timm/mobilenetv3_large_100.ra_in1k": Recipe(125, 32, 200),
-    "google/vit-base-patch16-224": Recipe(32, 16, 36),
+    "timm/resnet50.a1_in1k": Recipe(100, 20, 500),
+    "timm/efficientnet_b0.ra_in1k": Recipe(125, 24, 600),
+    "timm/mobilenetv3_large_100.ra_in1k": Recipe(125, 32, 600),
+    "google/vit-base-patch16-224": Recipe(32, 16, 200),
 }
 SAME_WEIGHTS = {"microsoft/resnet-50": "timm/resnet50.a1_in1k"}
 
@@ -41,8 +41,6 @@ def tuned(model, recipe, photos, earlier, steps):
     if earlier:
         calibration = for_model(model, ready_calibration(model.name))
         start = replace(for_model(model, unshift.Calibration.load(earlier)), origin=calibration.origin)
-        if model.name != WARM_START:
-            start = with_input_of(ready_calibration(WARM_START), start)
     else:
         few = images[:: len(images) // recipe.calibration_images]
         calibration = unshift.calibrate(model, few, quantiles=recipe.quantiles)
@@ -51,14 +49,6 @@ def tuned(model, recipe, photos, earlier, steps):
     found = unshift.tune(model, calibration, images, steps=steps or recipe.steps, start=start)
     print(f"Tuned to step {found.tuning.steps} in {time.process_time() - started:.0f} s of processor time.")
     return found
-
-
-def with_input_of(shipped, own):
-    """A model's own sites behind the shipped gate and input site, which have had far more steps than its own."""
-    deviations = {site: each for site, each in own.deviations.items() if site != INPUT}
-    deviations |= {site: each for site, each in shipped.deviations.items() if site == INPUT}
-    mixes = own.mixes | {INPUT: shipped.mixes[INPUT]}
-    return replace(own, gate=shipped.gate, bands=shipped.bands, mixes=mixes, deviations=deviations)
 
 
 def renamed(model, twin):

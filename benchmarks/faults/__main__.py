@@ -17,7 +17,7 @@ import unshift
 from benchmarks.common import as_tensor, describe_machine
 from benchmarks.faults.generators import HALVES, with_fault
 from unshift.data.folder import open_folder
-from unshift.devices import resolve_device
+from unshift.devices import mixed_precision, resolve_device
 from unshift.evaluation.selection import fitted_bytes, labelled_for
 from unshift.npc.ready import ready_path
 from unshift.npc.record import Restraint
@@ -67,6 +67,7 @@ def main():
     parser.add_argument("--unrestrained", action="store_true", help="also each without its budget for harm")
     parser.add_argument("--images", type=int, help="with a fault; default: all")
     parser.add_argument("--clean", type=int, default=0, help="clean images, for the ready calibration")
+    parser.add_argument("--bfloat16", action="store_true", help="test in mixed precision, to save time")
     parser.add_argument("--device", type=resolve_device, default="auto")
     arguments = parser.parse_args()
     print(describe_machine(arguments.device))
@@ -76,7 +77,8 @@ def main():
     faulty = [with_fault(photo, faults[at % len(faults)], at) for at, photo in enumerate(clean[: arguments.images])]
 
     def right(module, pixels):
-        return 100.0 * (answers(model, module, np.stack(pixels), arguments.device) == truth[: len(pixels)])
+        with mixed_precision(arguments.device, arguments.bfloat16):
+            return 100.0 * (answers(model, module, np.stack(pixels), arguments.device) == truth[: len(pixels)])
 
     def by_fault(values):
         return ", ".join(f"{fault.__name__} {values[at :: len(faults)].mean():.1f}" for at, fault in enumerate(faults))
