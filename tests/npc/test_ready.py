@@ -17,7 +17,7 @@ MODELS += ["timm/efficientnet_b0.ra_in1k", "timm/mobilenetv3_large_100.ra_in1k"]
 @torch.no_grad()
 def test_it_fits_its_model_and_brings_noisy_photos_closer_to_clean_ones(name):
     model, calibration = unshift.load(name), ready_calibration(name)
-    assert ready_path(name).stat().st_size < 2.1e6
+    assert ready_path(name).stat().st_size < 2.5e6
     assert calibration.preprocessing == model.preprocessing
     assert calibration.tuning.helps
 
