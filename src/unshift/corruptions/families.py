@@ -34,7 +34,7 @@ def random_tones(image: Floats, amount: float, rng: Generator) -> Floats:
     curves = span * curves + rng.random() * (1 - span)
     toned = [np.interp(image[..., at], np.linspace(0, 1, len(curves)), curves[:, at]) for at in range(channels)]
     mixing = np.eye(channels) + rng.integers(2) * rng.normal(0, 0.25 * amount, (channels, channels))
-    return cv2.transform(np.stack(toned, axis=2), mixing).reshape(image.shape)
+    return np.asarray(cv2.transform(np.stack(toned, axis=2), mixing), float).reshape(image.shape)
 
 
 def random_field(image: Floats, amount: float, rng: Generator) -> Floats:
