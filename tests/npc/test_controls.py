@@ -33,6 +33,15 @@ def test_plain_answers_that_rest_on_the_images_more_are_kept():
     assert not is_recovery(Task(), plain, logits([96, 0, 0], 6), junk, logits([25, 0, 71]))
 
 
+def test_new_answers_that_the_controls_lack_are_no_recovery_if_the_model_is_less_sure_of_them():
+    def sure_of(answer, chance):
+        return torch.full((96, 3), (1 - chance) / 2).index_fill(1, torch.tensor(answer), chance).log()
+
+    plain = controls = sure_of(2, 0.96)
+    assert not is_recovery(Task(), plain, sure_of(0, 0.8), controls, controls)
+    assert is_recovery(Task(), plain, sure_of(0, 0.99), controls, controls)
+
+
 def test_labels_that_fall_silent_on_the_controls_too_are_no_recovery():
     plain, silent, task = torch.randn(96, 5) * 4, torch.full((96, 5), -4.0), Task("multilabel")
     assert not is_recovery(task, plain, silent, plain, silent)

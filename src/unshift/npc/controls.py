@@ -33,10 +33,15 @@ def jumbled(batches: Sequence[Tensor]) -> list[Tensor]:
 
 
 def is_recovery(task: Task, plain: Tensor, corrected: Tensor, plain_controls: Tensor, controls: Tensor) -> bool:
-    """Whether the corrected answers rest on what the images show: the new ones clearly, and all more than before."""
+    """Whether the corrected answers rest on what the images show: the new ones clearly, and all more than before.
+
+    A recovery also leaves the model at least as sure. A correction that repaints the objects passes the controls, which
+    have lost those objects, but not that.
+    """
+    sure_before, sure_after = (task.distributions(each).amax(2).mean() for each in (plain, corrected))
     changed = task.choices(plain).argmax(2) != task.choices(corrected).argmax(2)
     before, after = _lift(task, plain, plain_controls), _lift(task, corrected, controls)
-    return bool(after[changed].mean() >= _LEAST_LIFT and after.mean() > before.mean())
+    return bool(after[changed].mean() >= _LEAST_LIFT and after.mean() > before.mean() and sure_after >= sure_before)
 
 
 def _lift(task: Task, logits: Tensor, controls: Tensor) -> Tensor:
