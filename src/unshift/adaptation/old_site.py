@@ -69,5 +69,5 @@ class Source:
 
     def judge(self, network: Network) -> OldSite:
         truth, rows = self.classes[self.held_out], self.held_out.nonzero().flatten()
-        after = self.domain[rows].read(network).logits
+        after = replace(self.domain[rows], bfloat16=False).read(network).logits
         return OldSite(self.scan.logits[rows].argmax(1) == truth, after.argmax(1) == truth)

@@ -1,7 +1,9 @@
 """From what a user gives `adapt` to a checked problem in memory."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -11,6 +13,7 @@ from unshift.data.imageset import ImageSet
 from unshift.data.loading import OnSkip
 from unshift.data.previews import keeping_previews
 from unshift.data.sampling import even_sample
+from unshift.devices import gains_from_bfloat16
 from unshift.evidence.domain import MOST_IMAGES, Domain, is_small, most_held, read_domain, require_enough
 from unshift.evidence.gathering import class_texts, true_classes
 from unshift.models.loading import count_outputs
@@ -18,6 +21,7 @@ from unshift.models.model import Model
 from unshift.models.network import Network, check_runs, encode, own_copy, split_at_head
 from unshift.modules import fastest_layout
 from unshift.teacher.names import Texts
+from unshift.training.stage import is_large
 
 MOST_TAUGHT = 5000  # images of a domain that are held, but for ADDA. The rest of a target is streamed.
 
@@ -65,12 +69,14 @@ def pose_problem(
     example = target_domain.inputs(torch.arange(2))
     network = own_copy(split_at_head(model, example)).to(device)
     check_runs(network, example.to(device))
-    layout = fastest_layout(network, example.to(device))
-    target_domain = replace(target_domain, layout=layout)
+    large = is_large(network.encoder, math.prod(model.preprocessing.size))
+    bfloat16 = large and gains_from_bfloat16(network.logits, example.to(device))
+    quickened = partial(replace, layout=fastest_layout(network, example.to(device)), bfloat16=bfloat16)
+    target_domain = quickened(target_domain)
 
     source_domain = None
     if source:
-        source_domain = replace(held("source", matched_source(model, source), most_of_source(model)), layout=layout)
+        source_domain = quickened(held("source", matched_source(model, source), most_of_source(model)))
     if source_domain and source_domain.images.assumed_classes:
         few = source_domain.sample(_SOURCE_IMAGES_CHECKED)
         if confirm_labels(few, few.read(network).logits.argmax(1), count_outputs(model)):

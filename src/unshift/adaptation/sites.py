@@ -58,7 +58,7 @@ def relative_size(network: Network, source: Domain, target: Domain) -> float:
     @cache
     def features(site: int, zoom: float) -> Tensor:
         domain, rows = samples[site]
-        return directions(encode(network, domain.inputs(rows, change=partial(_zoomed, zoom=zoom)))[0])
+        return directions(encode(network, domain.inputs(rows, change=partial(_zoomed, zoom=zoom)), domain.bfloat16)[0])
 
     def match(zoom: float) -> float:
         similarity = features(0, max(1.0, zoom)) @ features(1, max(1.0, 1 / zoom)).T

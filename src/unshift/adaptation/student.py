@@ -20,11 +20,10 @@ from unshift.adaptation.distillation import FeatureLoss
 from unshift.adaptation.lesson import Lesson
 from unshift.adaptation.sites import Restyling, relative_size
 from unshift.adaptation.views import Views, safe_views
-from unshift.devices import gains_from_bfloat16, mixed_precision
 from unshift.evidence.batch_norm import batch_norms
 from unshift.evidence.domain import Domain
 from unshift.evidence.graph import class_shares, narrowed
-from unshift.models.network import Network, classify
+from unshift.models.network import Network, encode
 from unshift.modules import placement
 from unshift.training.stage import LABEL_SMOOTHING, StudentStage, is_large
 
@@ -61,7 +60,7 @@ class Student(StudentStage):
         self.target, self.source, self.junk = target, source, junk
         self.device, _ = placement(network)
         self.large = is_large(network.encoder, math.prod(target.domain.preprocessing.size))
-        self.batch_size = batch_size or _BATCH_SIZE
+        self.batch_size, self.bfloat16 = batch_size or _BATCH_SIZE, target.domain.bfloat16
         self.views = self._choose_views(network, source or target)
         if source:
             own, other = (_some_pixels(each.domain, self.device) for each in (source, target))
@@ -74,8 +73,6 @@ class Student(StudentStage):
         of_target = self.batch_size // 2 if source else self.batch_size
         self.rounds = plan_rounds(len(target.domain), streamed, of_target, epochs, affordable)
         super().__init__(network, self.rounds[-1].steps.stop)
-        example = target.domain.inputs(torch.arange(2), self.device)
-        self.bfloat16 = self.large and gains_from_bfloat16(network.logits, example)
 
         rates, taught = (
             self._rates(learning_rate, costly=affordable < (1 if source else FEWEST_EPOCHS)),
@@ -94,10 +91,8 @@ class Student(StudentStage):
 
     def loss(self, views: Tensor, labels: Tensor, *more: Tensor) -> Tensor:
         """A row of `labels` is zero where none is learnt. The batch starts with the target's `rows`."""
-        with mixed_precision(self.device, self.bfloat16):
-            features = self.student.encoder(views).float()
-        task, (rows,), target = self.student.task, more, self.target
-        logits, known = task.logits(self.student.classifier(features)), labels.any(1)
+        features, logits = (self.student.read_in_bfloat16 if self.bfloat16 else self.student.read)(views)
+        task, (rows,), target, known = self.student.task, more, self.target, labels.any(1)
         if self.source and not target.learnt.any():  # it alone must not teach that its missing classes never occur
             logits = torch.where(self.unseen, logits.detach() - 20, logits)
         loss = task.loss(logits[known], labels[known], label_smoothing=LABEL_SMOOTHING)
@@ -134,13 +129,14 @@ class Student(StudentStage):
         labels, inputs = lesson.probabilities[rows].argmax(1), partial(domain.inputs, device=self.device)
 
         def accuracy(views: Views) -> float:
-            return (classify(network, inputs(rows, change=views)).cpu() == labels).float().mean().item()
+            logits = encode(network, inputs(rows, change=views), self.bfloat16)[1]
+            return (logits.argmax(1).cpu() == labels).float().mean().item()
 
         height, width = domain.preprocessing.size
         views = safe_views(accuracy, (height, width), class_shares(labels, 1).square().sum().item())
         smaller = replace(views, size=(_view_side(height), _view_side(width)))
         try:
-            classify(network, inputs(rows[:2], change=smaller))
+            encode(network, inputs(rows[:2], change=smaller))
         except Exception:  # each model with a fixed input size refuses others in its own way
             return views
         return replace(smaller, crop=0.7 if self.source else 1.0) if views.crop == 1 else views

@@ -46,6 +46,7 @@ class Domain:
     pixels: np.ndarray
     preprocessing: Preprocessing
     layout: torch.memory_format = torch.contiguous_format
+    bfloat16: bool = False  # whether `read` runs in mixed precision
 
     def __len__(self) -> int:
         return len(self.pixels)
@@ -89,9 +90,10 @@ class Domain:
         return self.preprocessing.normalise(self.sample(capacity(self.pixels[0].size)).pixels)
 
     def read(self, network: Network, *, progress: bool = False) -> Readout:
-        device = placement(network)[0]
-        parts = self.map(lambda inputs, _: [each.cpu() for each in encode(network, inputs)], device, progress)
-        return Readout(*map(torch.cat, zip(*parts, strict=True)))
+        def encoded(inputs: Tensor, _: Tensor) -> list[Tensor]:
+            return [each.cpu() for each in encode(network, inputs, self.bfloat16)]
+
+        return Readout(*map(torch.cat, zip(*self.map(encoded, placement(network)[0], progress), strict=True)))
 
 
 def is_small(preprocessing: Preprocessing) -> bool:

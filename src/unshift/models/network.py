@@ -8,6 +8,7 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
+from unshift.devices import mixed_precision
 from unshift.errors import UnshiftError, first_line
 from unshift.models.features import features_and_logits, require_features, stop_after_backbone
 from unshift.models.model import Model
@@ -36,6 +37,12 @@ class Network(nn.Module):
     def read(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Features and logits."""
         features = self.encoder(images)
+        return features, self.task.logits(self.classifier(features))
+
+    def read_in_bfloat16(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """The head stays exact, as a refitted one may add up large terms that cancel."""
+        with mixed_precision(images.device, True):
+            features = self.encoder(images).float()
         return features, self.task.logits(self.classifier(features))
 
 
@@ -171,12 +178,13 @@ def check_runs(network: Network, images: Tensor) -> None:
 
 
 @torch.no_grad()
-def encode(network: Network, images: Tensor) -> tuple[Tensor, Tensor]:
+def encode(network: Network, images: Tensor, bfloat16: bool = False) -> tuple[Tensor, Tensor]:
     """Flat features and logits, in eval mode."""
     network.eval()
     device, dtype = placement(network)
-    size = max(8, _VALUES_PER_PASS // images[0].numel()) * (1 if device.type == "cpu" else 8)
-    features, logits = zip(*(network.read(batch.to(device, dtype)) for batch in images.split(size)), strict=True)
+    size = max(8, _VALUES_PER_PASS // images[0].numel()) * (1 + bfloat16 if device.type == "cpu" else 8)
+    read = network.read_in_bfloat16 if bfloat16 else network.read
+    features, logits = zip(*(read(batch.to(device, dtype)) for batch in images.split(size)), strict=True)
     return torch.cat(features).reshape(len(images), -1).float(), torch.cat(logits)
 
 
