@@ -3,16 +3,32 @@
 A few hundred labels say little of what makes images alike. The embeddings say much more.
 """
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from unshift.evidence.graph import narrowed
+from unshift.adaptation.lesson import Lesson
+from unshift.adaptation.old_site import example_rows
+from unshift.evidence.evidence import Evidence
+from unshift.evidence.graph import join, narrowed
 
 _COMPONENTS = 64
 
 
-def principal_directions(vectors: Tensor) -> Tensor:
+def with_targets(target: Lesson, source: Lesson | None, evidence: Evidence) -> tuple[Lesson, Lesson | None]:
+    """The lessons with embeddings to predict. Each site's are centred, so that they do not teach the site."""
+    if source is None or evidence.source is None or evidence.source.embeddings is None:
+        return replace(target, embeddings=_principal_directions(evidence.neutral)), source
+    sites = [join([each]) for each in (evidence.embeddings[0], evidence.source.embeddings)]
+    own, theirs = _principal_directions(torch.cat(sites)).split([len(each) for each in sites])
+    rows = torch.from_numpy(example_rows(source.domain, evidence.classes))
+    theirs = theirs.new_zeros(len(source.domain), theirs.shape[1]).index_put((rows,), theirs)
+    return replace(target, embeddings=own), replace(source, embeddings=theirs)
+
+
+def _principal_directions(vectors: Tensor) -> Tensor:
     """Unit vectors in the embeddings' leading principal components."""
     return normalize(vectors @ torch.linalg.eigh(vectors.T @ vectors).eigenvectors[:, -_COMPONENTS:], dim=1)
 
@@ -33,6 +49,6 @@ class FeatureLoss(nn.Module):
         self.weight = nn.Parameter(torch.linalg.solve(ridge, scaled.T @ targets).contiguous())
 
     def forward(self, features: Tensor, targets: Tensor) -> Tensor:
-        """The first images have `targets`."""
-        predicted = (narrowed(features[: len(targets)].flatten(1)) - self.centre) / self.length @ self.weight
-        return 1 - (normalize(predicted, dim=1) * targets).sum(1).mean()
+        """A row of `targets` is zero where an image has none."""
+        predicted = (narrowed(features.flatten(1)) - self.centre) / self.length @ self.weight
+        return 1 - (normalize(predicted, dim=1) * targets).sum() / targets.any(1).sum().clamp_min(1)

@@ -26,7 +26,9 @@ def is_plain_linear(head: nn.Module) -> TypeGuard[nn.Linear]:
     return type(head) is nn.Linear and set(head.state_dict()) <= {"weight", "bias"}
 
 
-def refit_head(network: Network, features: Tensor, probabilities: Tensor, weights: Tensor) -> nn.Module:
+def refit_head(
+    network: Network, features: Tensor, probabilities: Tensor, weights: Tensor, stiffness: float = 1.0
+) -> nn.Module:
     """A copy of the head on the CPU, by logistic regression that is drawn towards it. `weights` are the images'."""
     head, task = shadow(network.classifier).cpu(), network.task
     for weight in head.parameters():
@@ -47,7 +49,8 @@ def refit_head(network: Network, features: Tensor, probabilities: Tensor, weight
     def loss(logits: Tensor, wanted: Tensor) -> Tensor:
         return importance @ cross_entropy(logits, wanted, reduction="none")
 
-    _minimise(lambda: loss(scores(), probabilities) + _PENALTY / len(scaled) * change.square().sum(), [change, bias])
+    penalty = stiffness * _PENALTY / len(scaled)
+    _minimise(lambda: loss(scores(), probabilities) + penalty * change.square().sum(), [change, bias])
     if is_plain_linear(head):
         head.weight.mul_(kept).add_(change / length)
         if has_bias:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from unshift.adaptation.candidates import Candidate, can_refit_head, head_candidate, hold_out, lesson_of, with_head
-from unshift.adaptation.distillation import principal_directions
+from unshift.adaptation.distillation import with_targets
 from unshift.adaptation.junk import flat_lesson
 from unshift.adaptation.lesson import Lesson
 from unshift.adaptation.stream import Stream
@@ -46,15 +46,17 @@ def learn(survey: Survey, belief: Belief, made: Sequence[Candidate]) -> tuple[li
     network = starts[heads.index(start)].network if heads else start.network
     if heads and not source:
         network = with_head(network, (start.readout.features, lesson_of(belief, lesson)))
-    if evidence.embeddings and refit and not source:
-        lesson = replace(lesson, embeddings=principal_directions(evidence.neutral))
+    old_site = source.lesson if source else None
+    if evidence.embeddings and refit and not needs_votes(belief):  # the teacher's view would pull against the votes
+        lesson, old_site = with_targets(lesson, old_site, evidence)
     stream = _stream(survey) if len(survey.problem.further) else None
     student = Student(
         network,
         lesson,
         start.readout.features,
-        source=source.lesson if source else None,
+        source=old_site,
         junk=junk,
+        votes=needs_votes(belief),
         align=needs_votes(belief) and belief.same_mix,
         streamed=[len(part) for part in stream.parts] if stream else [],
         **options.student,

@@ -16,7 +16,7 @@ class Lesson:
     probabilities: Tensor
     weights: Tensor
     unsure: Tensor | None = None  # these are drawn too, but their pseudo-labels are not learnt
-    embeddings: Tensor | None = None  # which the student's features should predict
+    embeddings: Tensor | None = None  # which the student's features should predict; zero where there is none
 
     @property
     def learnt(self) -> Tensor:
@@ -26,6 +26,9 @@ class Lesson:
     def wanted(self, rows: Tensor) -> Tensor:
         """Their probabilities, or zeros."""
         return self.probabilities[rows] * (self.learnt[rows, None] > 0)
+
+    def embedded(self, rows: Tensor, width: int) -> Tensor:
+        return torch.zeros(len(rows), width) if self.embeddings is None else self.embeddings[rows]
 
     def draw(self, count: int, size: int) -> Tensor:
         """(count, size) rows by their weights. Sampling is systematic, so that none is left out by chance."""

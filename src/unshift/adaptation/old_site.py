@@ -9,6 +9,7 @@ from torch.nn.functional import one_hot
 
 from unshift.adaptation.candidates import hold_out
 from unshift.adaptation.lesson import Lesson
+from unshift.data.sampling import even_sample
 from unshift.drift.comparison import FEWEST_DISTINCT, Baseline
 from unshift.evidence.choice import OldSite
 from unshift.evidence.domain import Domain
@@ -17,6 +18,7 @@ from unshift.evidence.scan import Scan, Scanner
 from unshift.models.network import Network
 
 _MOST_COMPARED = 400
+_EXAMPLES, _EXAMPLES_A_CLASS = 256, 8
 
 
 @dataclass(frozen=True)
@@ -71,3 +73,8 @@ class Source:
         truth, rows = self.classes[self.held_out], self.held_out.nonzero().flatten()
         after = replace(self.domain[rows], bfloat16=False).read(network).logits
         return OldSite(self.scan.logits[rows].argmax(1) == truth, after.argmax(1) == truth)
+
+
+def example_rows(source: Domain, classes: int) -> np.ndarray:
+    """Those that the teacher sees."""
+    return even_sample(len(source), max(_EXAMPLES, _EXAMPLES_A_CLASS * classes), source.images.labels)

@@ -31,6 +31,7 @@ _BATCH_SIZE = 32
 _JUNK_ONE_IN = 8
 _VIEW_SHARE = 0.8  # of the side
 _PROBED_IMAGES = 64
+_WITH_GROUNDS = 1.5  # times the epochs, beside a source. A student that votes would only learn its own errors.
 _FEATURE_WEIGHT, _DOMAIN_WEIGHT = 6.0, 2.0
 _DISCRIMINATOR_RATE = 1e-3
 _SMALL_MODEL_RATE = 2.5e-3
@@ -50,6 +51,7 @@ class Student(StudentStage):
         *,
         source: Lesson | None,
         junk: Lesson | None,
+        votes: bool,
         align: bool,
         streamed: Sequence[int],
         epochs: int | None,
@@ -70,8 +72,9 @@ class Student(StudentStage):
         with FlopCounterMode(display=False) as counter:
             network(target.domain.inputs(torch.arange(2), self.device, self.views))
         affordable = affordable_epochs(counter.get_total_flops() / 2, self.device, with_source=source is not None)
-        of_target = self.batch_size // 2 if source else self.batch_size
-        self.rounds = plan_rounds(len(target.domain), streamed, of_target, epochs, affordable)
+        self.of_target = self.batch_size // 2 if source else self.batch_size
+        worthwhile = affordable * (_WITH_GROUNDS if source and not votes else 1)
+        self.rounds = plan_rounds(len(target.domain), streamed, self.of_target, epochs, worthwhile)
         super().__init__(network, self.rounds[-1].steps.stop)
 
         rates, taught = (
@@ -90,16 +93,16 @@ class Student(StudentStage):
         self.parts |= {name: loss for name, loss in losses.items() if loss}
 
     def loss(self, views: Tensor, labels: Tensor, *more: Tensor) -> Tensor:
-        """A row of `labels` is zero where none is learnt. The batch starts with the target's `rows`."""
+        """A row of `labels` is zero where none is learnt. The batch starts with the target's images."""
         features, logits = (self.student.read_in_bfloat16 if self.bfloat16 else self.student.read)(views)
-        task, (rows,), target, known = self.student.task, more, self.target, labels.any(1)
+        task, (embeddings,), target, known = self.student.task, more, self.target, labels.any(1)
         if self.source and not target.learnt.any():  # it alone must not teach that its missing classes never occur
             logits = torch.where(self.unseen, logits.detach() - 20, logits)
         loss = task.loss(logits[known], labels[known], label_smoothing=LABEL_SMOOTHING)
-        if self.feature_loss and target.embeddings is not None:
-            loss = loss + _FEATURE_WEIGHT * self.feature_loss(features, target.embeddings[rows].to(self.device))
+        if self.feature_loss:
+            loss = loss + _FEATURE_WEIGHT * self.feature_loss(features, embeddings)
         if self.domain_loss and not self._is_last:
-            loss = loss + _DOMAIN_WEIGHT * self.domain_loss(features[: self.batch_size], len(rows))
+            loss = loss + _DOMAIN_WEIGHT * self.domain_loss(features[: self.batch_size], self.of_target)
         return loss
 
     def batches(self, count: int, progress: float) -> Iterator[tuple[Tensor, ...]]:
@@ -109,7 +112,7 @@ class Student(StudentStage):
         target, source, views, self._is_last = self.target, self.source, self.views, progress == 1
         if source and self._is_last:  # close to what the model will be served: whole images at full size
             views = Views(target.domain.preprocessing.size, 0.2 * views.crop, views.flip, 0.3 * views.colour)
-        size = self.batch_size // 2 if source else self.batch_size
+        size, width = self.of_target, self.feature_loss.weight.shape[1] if self.feature_loss else 0
         parts: list[tuple[Lesson, int, Callable[[Tensor], Tensor]]] = [(target, size, views)]
         if source:
             restyled = 0 if self._is_last else (self.batch_size - size + 1) // 2
@@ -122,7 +125,8 @@ class Student(StudentStage):
         for step in range(count):
             images = torch.cat([lesson.domain.inputs(rows[step], self.device, view) for lesson, rows, view in drawn])
             wanted = torch.cat([lesson.wanted(rows[step]) for lesson, rows, _ in drawn])
-            yield images, wanted.to(self.device), drawn[0][1][step]
+            embeddings = torch.cat([lesson.embedded(rows[step], width) for lesson, rows, _ in drawn])
+            yield images, wanted.to(self.device), embeddings.to(self.device)
 
     def _choose_views(self, network: Network, lesson: Lesson) -> Views:
         domain, rows = lesson.domain, torch.randperm(len(lesson.domain))[:_PROBED_IMAGES]

@@ -6,7 +6,7 @@ import numpy as np
 
 from unshift.adaptation.candidates import Candidate
 from unshift.adaptation.junk import outliers_of
-from unshift.adaptation.old_site import Source
+from unshift.adaptation.old_site import Source, example_rows
 from unshift.adaptation.options import Options
 from unshift.adaptation.problem import Problem, most_of_source
 from unshift.evidence.batch_norm import batch_norms, pool_batch_norm
@@ -17,8 +17,6 @@ from unshift.evidence.opinions import names_are_grounds
 from unshift.evidence.outliers import blank_frames
 from unshift.evidence.scan import Scanner
 from unshift.teacher import Teacher
-
-_MOST_EXAMPLES = 256
 
 
 class Survey:
@@ -50,7 +48,7 @@ class Survey:
                 self.teacher,
                 target.images,
                 problem.texts,
-                source.domain.sample(max(_MOST_EXAMPLES, 8 * evidence.classes)).images if source else None,
+                source.domain.images.subset(example_rows(source.domain, evidence.classes)) if source else None,
                 names_only=options.method == "auto" and not problem.known and (not source or self.drifted is False),
                 for_labels=bool(problem.known),
                 pixel_max=target.preprocessing.pixel_max,

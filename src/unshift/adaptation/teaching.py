@@ -20,6 +20,7 @@ from unshift.progress import progress_bar
 from unshift.training import RunState, seeded
 
 _WARM_UP_ROUNDS = 2
+_STIFFNESS = 10.0  # of the last head. The student has learnt these images, so they look easier to part than new ones.
 _KEPT_FIRST, _KEPT_LAST = 0.5, 0.9  # the share of each class's pseudo-labels that is learnt, where nothing grounds them
 
 
@@ -92,7 +93,7 @@ class Teaching:
         readout = lesson.domain.read(network, progress=self.progress)
         if source and refit and readout.features.isfinite().all():
             anchors = ((each.domain.read(network).features, each) for each in (source, self.student.junk) if each)
-            network = with_head(network, (readout.features, lesson), *anchors)
+            network = with_head(network, (readout.features, lesson), *anchors, stiffness=_STIFFNESS)
             readout = readout._replace(logits=head_logits(network, readout.features))
         answers = readout.logits.argmax(1).masked_fill(taught, UNJUDGED)
         description = "the model, trained on both sites" if source else "the model, trained on the new images"

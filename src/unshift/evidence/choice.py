@@ -85,6 +85,6 @@ def choose(belief: Belief, answers: Sequence[Tensor], rules: Rules = RULES) -> i
         judged = own != UNJUDGED
         lead, over_best = (agreement(belief, own) - agreement(belief, answers[other], judged) for other in (0, best))
         noise = math.sqrt((own != answers[best])[judged].sum()) / int(judged.sum())
-        if lead > 0 and over_best >= -(0 if judged.all() else rules.student_allowance + noise / 2):
+        if lead > 0 and over_best >= -(0 if judged.all() else rules.student_allowance + 2 * noise):
             best = place
     return best

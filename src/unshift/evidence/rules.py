@@ -119,7 +119,8 @@ class Rules:
     least_certainty: float = 0.8
     # To call a model better takes more than to try it.
     certainty_to_ship: float = 0.9
-    # A student beats a refitted head more often than its few held-out images show, so it may trail by this much.
+    # A head shares its features, and so its errors, with the pseudo-labels. A student may trail it by this much, beyond
+    # the noise of its few held-out images.
     student_allowance: float = 0.025
     # What the old site may lose, beyond the noise of its held-out images.
     most_lost: float = 0.02
