@@ -83,6 +83,14 @@ def test_weak_evidence_adds_up_and_more_cameras_need_more():
     assert followed(signals)[-1].since == START + timedelta(3)
 
 
+def test_a_gap_that_the_calm_runs_have_too_is_weaker_evidence_and_a_fault_still_shows_at_once():
+    borderline, fault = [Signal(0.005, 0.5)] * 3, [Signal(1e-9, 5.0)]
+    quiet, restless = [Signal(1.0, 0.0)] * 40, ([Signal(0.02, 0.5)] + [Signal(1.0, 0.0)] * 3) * 10
+    assert followed(quiet + borderline)[-1].drifted
+    assert not any(each.drifted for each in followed(restless + borderline))
+    assert followed(restless + fault)[-1].drifted
+
+
 def test_a_run_that_is_repeated_is_no_new_evidence():
     entries = []
     for _ in range(9):

@@ -6,6 +6,7 @@ One adds up the tests' evidence. The other adds up how the size of the change ra
 
 import datetime
 import math
+import statistics
 from collections.abc import Sequence
 from itertools import takewhile
 
@@ -16,6 +17,8 @@ from unshift.evidence.rules import RULES
 from unshift.npc.record import Share
 
 _CHARTS = 2
+_ONE_IN = 10
+_LEAST_P_VALUE = 1e-300
 
 
 class Entry(BaseModel):
@@ -42,10 +45,11 @@ def next_entry(
     if content and content == last.content:  # the same pictures again are no new evidence
         return last
     limit = math.log(_CHARTS * RULES.runs_a_false_alarm * folders)
+    p_values = signal.p_value ** (1 / _inflation(known)), _rank(signal.change, known)
     # Held at the limit, so that an alarm ends on the first run after a repair.
     tests, trend = (
         min(limit, max(0.0, before + _log_e_value(p_value)))
-        for before, p_value in zip(last.evidence, (signal.p_value, _rank(signal.change, known)), strict=True)
+        for before, p_value in zip(last.evidence, p_values, strict=True)
     )
     starts = (last.rising_since[0] or date) if tests else None, (last.rising_since[1] or date) if trend else None
     alarms = [start for start, evidence in zip(starts, (tests, trend), strict=True) if start and evidence >= limit]
@@ -61,15 +65,31 @@ def next_entry(
     )
 
 
+def _calm(known: Sequence[Entry], chart: int) -> list[Entry]:
+    """The runs without an alarm, before that chart's present rise."""
+    rising = len(list(takewhile(lambda each: each.evidence[chart], reversed(known))))
+    return [each for each in known[: len(known) - rising] if not each.drifted]
+
+
+def _inflation(known: Sequence[Entry]) -> float:
+    """How much too large the calm runs' log p-values are: genomic control (Devlin and Roeder 1999), on their top tenth.
+
+    Other specimens than the reference's leave a small gap for good, and each run would count it as new evidence.
+    """
+    logs = [-math.log(max(each.p_value, _LEAST_P_VALUE)) for each in _calm(known, chart=0) if each.p_value is not None]
+    if len(logs) < _ONE_IN:
+        return 1.0
+    return max(1.0, statistics.quantiles(logs, n=_ONE_IN, method="inclusive")[-1] / math.log(_ONE_IN))
+
+
 def _rank(change: float, known: Sequence[Entry]) -> float:
     """A conformal p-value: the share of calm runs, before the present rise, that changed as much."""
     if change < RULES.least_slow_change:
         return 1.0
-    rising = len(list(takewhile(lambda each: each.evidence[1], reversed(known))))
-    calm = [each.change or 0.0 for each in known[: len(known) - rising] if not each.drifted]
+    calm = [each.change or 0.0 for each in _calm(known, chart=1)]
     return (1 + sum(each >= change for each in calm)) / (1 + len(calm))
 
 
 def _log_e_value(p_value: float) -> float:
     """By chance its exponential has a mean of at most 1, so a sum reaches log(n) at most once in n runs."""
-    return math.log(RULES.betting) + (RULES.betting - 1) * math.log(max(p_value, 1e-300))
+    return math.log(RULES.betting) + (RULES.betting - 1) * math.log(max(p_value, _LEAST_P_VALUE))
