@@ -1,5 +1,6 @@
 """`adapt` with a source, the student of a pretrained model, and heads of every kind."""
 
+from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -45,6 +46,31 @@ def test_labels_make_it_a_model_to_ship():
     result = adapt(model(), pictures(), teacher=None, target_labels=FEW, epochs=3, **source(classes=CLASSES))
     assert str(result).startswith("Ship it: it is better on the new images, and keeps the old site.")
     assert min(accuracy(result.model), accuracy(result.model, shifted=False)) > 0.95
+
+
+def test_with_labels_the_teacher_is_distilled_at_both_sites_from_the_source_images_that_it_saw(teacher, monkeypatch):
+    def stop(stage, steps, advance):
+        raise KeyboardInterrupt(stage)
+
+    monkeypatch.setattr(student.Student, "train", stop)
+    monkeypatch.setattr("unshift.adaptation.old_site._EXAMPLES", 40)
+    with pytest.raises(KeyboardInterrupt) as stopped:
+        adapt(model(), pictures(), teacher=teacher, target_labels=FEW, **source(classes=CLASSES))
+    stage = stopped.value.args[0]
+    seen = stage.source.embeddings.any(1)
+    vectors, classes = stage.source.embeddings[seen], torch.as_tensor(LABELS)[seen]
+    assert (len(vectors), bool(stage.target.embeddings.any(1).all())) == (40, True)
+    assert classes[(vectors @ vectors.T).fill_diagonal_(-1).argmax(1)].equal(classes)
+    assert stage.target.embeddings.shape[1] == vectors.shape[1]
+
+
+def test_mixed_precision_reads_nearly_the_same_features_and_leaves_the_head_exact():
+    plain = model()
+    network = Network(plain.module[:-1], plain.module[-1])
+    domain = read_domain(open_images(pictures()), plain.preprocessing)
+    exact, quick = (replace(domain, bfloat16=each).read(network) for each in (False, True))
+    assert 0 < (quick.features - exact.features).norm() < 0.05 * exact.features.norm()
+    assert quick.logits.allclose(network.classifier(quick.features), atol=1e-5)
 
 
 def test_a_new_mix_of_classes_is_no_reason_to_change_the_model(teacher):

@@ -133,7 +133,7 @@ def answers_right_on(share, judged=300):
 
 @pytest.mark.parametrize(
     ("shares", "best"),
-    [((0.75, 0.67), 0), ((0.75, 0.75), 0), ((0.5, 0.9, 0.88), 2), ((0.5, 0.9, 0.7), 1), ((0.75, 0.6, 0.74), 0)],
+    [((0.75, 0.67), 0), ((0.75, 0.75), 0), ((0.5, 0.9, 0.84), 2), ((0.5, 0.9, 0.7), 1), ((0.75, 0.6, 0.74), 0)],
 )
 def test_a_student_is_preferred_to_a_head_and_never_chosen_below_the_plain_model(shares, best):
     belief = believe(evidence(), first_labels(300))

@@ -84,15 +84,16 @@ class Teaching:
             kept.copy_(new.nan_to_num(0, 0, 0))
 
     def _finished(self, method: str, lesson: Lesson, refit: bool) -> Candidate:
-        """With a source, BatchNorm and the head are fitted again to unchanged images of both sites."""
+        """With a source, BatchNorm and the head are fitted again to unchanged images of both sites; with junk, the head."""
         network, source, taught = own_copy(self.student.network), self.student.source, lesson.weights > 0
         if source and batch_norms(network):
             network = pool_batch_norm(
                 network, *(each.domain[each.weights.nonzero()[:, 0]] for each in (lesson, source))
             )
         readout = lesson.domain.read(network, progress=self.progress)
-        if source and refit and readout.features.isfinite().all():
-            anchors = ((each.domain.read(network).features, each) for each in (source, self.student.junk) if each)
+        others = [each for each in (source, self.student.junk) if each]
+        if others and refit and readout.features.isfinite().all():
+            anchors = ((each.domain.read(network).features, each) for each in others)
             network = with_head(network, (readout.features, lesson), *anchors, stiffness=_STIFFNESS)
             readout = readout._replace(logits=head_logits(network, readout.features))
         answers = readout.logits.argmax(1).masked_fill(taught, UNJUDGED)
