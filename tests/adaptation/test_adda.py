@@ -140,7 +140,7 @@ def test_log_softmax_on_the_discriminator_changes_nothing():
 
 
 def test_a_long_stream_is_sampled_from_end_to_end(monkeypatch):
-    monkeypatch.setattr(domain, "MOST_IMAGES", 100)
+    monkeypatch.setattr(domain, "MOST_IN_MEMORY", 100)
     stream = (torch.full((50, 1, 2, 2), start / 40) for start in range(40))
     _, kept = inputs.gather_domains(torch.rand(10, 1, 2, 2), stream, seed=0)
     assert len(kept) == 100

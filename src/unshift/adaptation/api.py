@@ -27,7 +27,7 @@ from unshift.data.sources import ImageSources, Labels, open_images, read_labels
 from unshift.devices import resolve_device
 from unshift.distributed import is_main, require_same, sharing
 from unshift.errors import UnshiftError, warn_of_skip
-from unshift.evidence.domain import is_small, require_enough
+from unshift.evidence.domain import is_small, require_enough_to_adapt
 from unshift.files import PathLike
 from unshift.models.loading import count_outputs
 from unshift.models.model import Model
@@ -122,12 +122,12 @@ def adapt(
     outputs = Outputs.checked(output, report, resume) if is_main() or not distributed else Outputs(None, None, None)
 
     target = open_images(target, split="train").unlabelled()
-    require_enough("target", min(len(target), limit or len(target)))
+    require_enough_to_adapt("target", min(len(target), limit or len(target)))
     names = model.classes if isinstance(model, Model) else None
     labels = {} if target_labels is None else read_labels(target, target_labels, names)
     if source is not None:
         source = open_images(source, labels=source_labels, classes=names, split="train")
-        require_enough("source", min(len(source), limit or len(source)))
+        require_enough_to_adapt("source", min(len(source), limit or len(source)))
     if test is not None:
         test = require_labels(open_images(test, labels=test_labels, classes=names))
     place = _device(device, model)

@@ -14,7 +14,7 @@ from unshift.data.loading import OnSkip
 from unshift.data.previews import keeping_previews
 from unshift.data.sampling import even_sample
 from unshift.devices import gains_from_bfloat16
-from unshift.evidence.domain import MOST_IMAGES, Domain, is_small, most_held, read_domain, require_enough
+from unshift.evidence.domain import MOST_IN_MEMORY, Domain, is_small, most_held, read_domain, require_enough_to_adapt
 from unshift.evidence.gathering import class_texts, true_classes
 from unshift.models.loading import count_outputs
 from unshift.models.model import Model
@@ -59,10 +59,10 @@ def pose_problem(
     for_adda |= source is not None and is_small(model.preprocessing)
 
     def held(name: str, images: ImageSet, most: int, keep: tuple[int, ...] = ()) -> Domain:
-        most = min(limit or MOST_IMAGES, MOST_IMAGES if for_adda else most)
+        most = min(limit or MOST_IN_MEMORY, MOST_IN_MEMORY if for_adda else most)
         images = images.remembering_keys() if for_adda else keeping_previews(images.remembering_keys())
         domain = read_domain(images, model.preprocessing, most=most, keep=keep, on_skip=on_skip, progress=progress)
-        require_enough(name, len(domain))
+        require_enough_to_adapt(name, len(domain))
         return domain
 
     target_domain = held("target", target, MOST_TAUGHT, tuple(labels))

@@ -20,8 +20,8 @@ from unshift.models.network import Network, encode
 from unshift.modules import placement
 from unshift.progress import progress_bar
 
-FEWEST_IMAGES = 8
-MOST_IMAGES = 60_000
+FEWEST_TO_ADAPT = 8
+MOST_IN_MEMORY = 60_000
 MOST_VALUES = 2**28  # 1 GiB of float32: 1,783 photos of 224x224
 
 _SMALL_SIDE = 48
@@ -105,7 +105,7 @@ def read_domain(
     images: ImageSet,
     preprocessing: Preprocessing,
     *,
-    most: int = MOST_IMAGES,
+    most: int = MOST_IN_MEMORY,
     keep: Indices = (),
     on_skip: OnSkip | None = None,
     progress: bool = False,
@@ -140,9 +140,9 @@ def most_held(preprocessing: Preprocessing) -> int:
 
 def capacity(values_per_image: int) -> int:
     """The most images of one domain that a run holds."""
-    return max(FEWEST_IMAGES, min(MOST_IMAGES, MOST_VALUES // max(values_per_image, 1)))
+    return max(FEWEST_TO_ADAPT, min(MOST_IN_MEMORY, MOST_VALUES // max(values_per_image, 1)))
 
 
-def require_enough(name: str, count: int) -> None:
-    if count < FEWEST_IMAGES:
-        raise UnshiftError(f"Adaptation needs at least {FEWEST_IMAGES} {name} images, and there are {count}.")
+def require_enough_to_adapt(name: str, count: int) -> None:
+    if count < FEWEST_TO_ADAPT:
+        raise UnshiftError(f"Adaptation needs at least {FEWEST_TO_ADAPT} {name} images, and there are {count}.")

@@ -14,7 +14,7 @@ from torch.nn.functional import normalize
 from unshift.data.sampling import even_sample
 from unshift.errors import UnshiftError
 from unshift.evidence.belief import Belief, believe
-from unshift.evidence.domain import FEWEST_IMAGES
+from unshift.evidence.domain import FEWEST_TO_ADAPT
 from unshift.evidence.evidence import Evidence, Labels
 from unshift.evidence.reshaping import NO_CLASS, among, widened
 from unshift.evidence.rules import RULES, Rules
@@ -49,9 +49,9 @@ def find_outliers(evidence: Evidence, labels: Labels, blank: Tensor, rules: Rule
         similarity, nearest = (evidence.smoothed @ evidence.smoothed[labels.rows].T).topk(2)
         found |= (none[labels.rows[nearest]] & (similarity >= rules.reach)).all(1)
     found = (found | none) & ~real
-    if (~none).sum() < FEWEST_IMAGES <= len(evidence):
-        raise UnshiftError(f"Fewer than {FEWEST_IMAGES} images are not labelled (none); give more of the classes.")
-    return found if (~found).sum() >= FEWEST_IMAGES else none
+    if (~none).sum() < FEWEST_TO_ADAPT <= len(evidence):
+        raise UnshiftError(f"Fewer than {FEWEST_TO_ADAPT} images are not labelled (none); give more of the classes.")
+    return found if (~found).sum() >= FEWEST_TO_ADAPT else none
 
 
 def believe_without(evidence: Evidence, labels: Labels, outliers: Tensor, rules: Rules = RULES) -> Belief:

@@ -13,7 +13,7 @@ from unshift.data.loading import OnSkip
 from unshift.data.sampling import even_sample
 from unshift.errors import UnshiftError
 from unshift.evidence.batch_norm import batch_norms, pool_batch_norm
-from unshift.evidence.domain import FEWEST_IMAGES, read_domain
+from unshift.evidence.domain import FEWEST_TO_ADAPT, read_domain
 from unshift.evidence.evidence import Evidence
 from unshift.evidence.gathering import class_texts, from_scan, with_pooling, with_teacher
 from unshift.evidence.outliers import blank_frames
@@ -54,8 +54,8 @@ def read_pool(
     target = read_domain(
         images.remembering_keys(), preprocessing, most=MOST_IMAGES, keep=[*labelled], on_skip=on_skip, progress=progress
     )
-    if len(target) < FEWEST_IMAGES:
-        raise UnshiftError(f"Labelling needs at least {FEWEST_IMAGES} images, and {images.name} has {len(target)}.")
+    if len(target) < FEWEST_TO_ADAPT:
+        raise UnshiftError(f"Labelling needs at least {FEWEST_TO_ADAPT} images, and {images.name} has {len(target)}.")
     scan = scanner.scan(target := replace(target, layout=scanner.layout))
     evidence, device = from_scan(scan, target.images, model), placement(model.module)[0]
     if batch_norms(model):

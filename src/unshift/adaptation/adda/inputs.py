@@ -11,7 +11,7 @@ from unshift.data.batches import Images, image_batches
 from unshift.data.reservoir import Reservoir
 from unshift.data.sources import is_image_source, open_images
 from unshift.errors import UnshiftError, warn_of_skip
-from unshift.evidence.domain import capacity, read_domain, require_enough
+from unshift.evidence.domain import capacity, read_domain, require_enough_to_adapt
 from unshift.models.model import Model
 
 _RANGE_RATIO = 20  # 0..255 is about 100 times wider than any usual normalisation
@@ -53,7 +53,7 @@ def _gather(name: str, images: Images, rng: np.random.Generator) -> Tensor:
             raise UnshiftError(f"The {name} images hold NaN or infinity.")
         for image in batch.detach().to("cpu", torch.float32):
             sample.offer(image.clone(), capacity(image.numel()))
-    require_enough(name, len(kept))
+    require_enough_to_adapt(name, len(kept))
     return torch.stack(kept)
 
 
