@@ -84,7 +84,7 @@ class Teaching:
             kept.copy_(new.nan_to_num(0, 0, 0))
 
     def _finished(self, method: str, lesson: Lesson, refit: bool) -> Candidate:
-        """With a source, BatchNorm and the head are fitted again to unchanged images of both sites; with junk, the head."""
+        """BatchNorm is fitted again to unchanged images of both sites, and the head to those and any junk."""
         network, source, taught = own_copy(self.student.network), self.student.source, lesson.weights > 0
         if source and batch_norms(network):
             network = pool_batch_norm(
