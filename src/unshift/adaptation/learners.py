@@ -47,7 +47,7 @@ def learn(survey: Survey, belief: Belief, made: Sequence[Candidate]) -> tuple[li
     if heads and not source:
         network = with_head(network, (start.readout.features, lesson_of(belief, lesson)))
     old_site = source.lesson if source else None
-    if evidence.embeddings and refit and not needs_votes(belief):  # the teacher's view would pull against the votes
+    if evidence.embeddings and refit and not needs_votes(belief):  # a student that votes gains nothing from it
         lesson, old_site = with_targets(lesson, old_site, evidence)
     stream = _stream(survey) if len(survey.problem.further) else None
     student = Student(
