@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 from torch import nn
@@ -88,3 +90,12 @@ def test_a_diverging_run_stops(data):
 def test_the_rate_falls_tenfold_at_each_share():
     recipe = Recipe(50, "sgd", 0.1, decay_at=(0.5, 0.8))
     assert [recipe.rate_at(epoch / 50) for epoch in (24, 25, 39, 40)] == pytest.approx([0.1, 0.01, 0.01, 0.001])
+
+
+@pytest.mark.parametrize(("seconds", "is_due"), [(0.1, True), (2.0, False)])
+def test_a_slow_save_is_repeated_less_often(seconds, is_due, tmp_path, monkeypatch):
+    times = iter([0.0, 0.0, seconds, 30.0])
+    monkeypatch.setattr(state, "time", SimpleNamespace(monotonic=lambda: next(times)))
+    run = state.RunState(tmp_path / "run", {})
+    run.save({"weights": torch.zeros(2)}, {})
+    assert run.due == is_due

@@ -18,6 +18,7 @@ from unshift.tensorfile import FileFormat
 
 STATE_FILE = FileFormat("run-state", version=2, max_bytes=8 * 2**30)
 SECONDS_BETWEEN_SAVES = 10.0
+_QUICK_SAVE = 0.25  # seconds. After a slower one, the wait is longer in proportion.
 
 Part = nn.Module | Optimizer | torch.Generator | Tensor
 
@@ -34,21 +35,23 @@ class RunState:
         self.path = None if path is None else Path(path)
         self._settings = json.loads(json.dumps({**settings, **added}))
         self._added = {key: self._settings[key] for key in added}
-        self._saved_at = time.monotonic()
+        self._saved_at, self._patience = time.monotonic(), 1.0
         if self.path is not None:
             check_writable(self.path)
 
     @property
     def due(self) -> bool:
         """Whether enough work has been done since the last save to be worth another."""
-        return self.path is not None and time.monotonic() - self._saved_at >= SECONDS_BETWEEN_SAVES
+        return self.path is not None and time.monotonic() - self._saved_at >= self._patience * SECONDS_BETWEEN_SAVES
 
     def save(self, parts: Mapping[str, Part], notes: Mapping[str, Any]) -> None:
         if self.path is None:
             return
+        started = time.monotonic()
         tensors = {f"{name}/{key}": value for name, part in parts.items() for key, value in _tensors_of(part).items()}
         STATE_FILE.write(self.path, tensors, {"settings": self._settings, "notes": notes})
         self._saved_at = time.monotonic()
+        self._patience = max(1.0, (self._saved_at - started) / _QUICK_SAVE)
 
     def restore(self, parts: Mapping[str, Part]) -> dict[str, Any] | None:
         """Load the parts in place and return the notes, or None if there is nothing to resume."""
