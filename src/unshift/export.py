@@ -171,14 +171,14 @@ def _convert(model: _Outputs, example: Tensor) -> Any:
     try:
         with _quietly(), torch.no_grad():
             program = torch.export.export(model, (pair,), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},), strict=False)
-            graph = torch.onnx.export(
-                program, input_names=["images"], output_names=model.names, opset_version=OPSET, verbose=False
-            )
+            names: dict[str, Any] = {"input_names": ["images"], "output_names": model.names}
+            graph = torch.onnx.export(program, **names, opset_version=OPSET, optimize=False, verbose=False)
+            assert graph is not None
+            _simplify(graph.model)
     except UnshiftError:
         raise
     except Exception as error:  # the exporters raise many kinds
         raise UnshiftError(f"The model cannot be exported: {first_line(error.__cause__ or error)}.") from error
-    assert graph is not None
     for node in graph.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with this machine's paths
         if node.domain:
@@ -186,6 +186,20 @@ def _convert(model: _Outputs, example: Tensor) -> Any:
         _as_pooling(node)
     remove_unused_nodes(graph.model)  # or ONNX Runtime warns of the means' axes
     return graph
+
+
+def _simplify(graph: Any) -> None:
+    """The exporter's own optimiser searches the whole graph at each node, which takes many minutes with NP-C's sites."""
+    from onnx_ir.passes import common as passes
+    from onnxscript import optimizer, rewriter
+    from onnxscript.rewriter.rules import common as rules
+
+    optimizer.inline(graph)
+    optimizer.fold_constants(graph, onnx_shape_inference=True)
+    rewriter.rewrite(graph, [rules.fuse_batchnorm_into_conv_rule, rules.remove_optional_bias_from_conv_rule])
+    passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(graph)
+    for each in (passes.DeduplicateInitializersPass, passes.CommonSubexpressionEliminationPass, passes.NameFixPass):
+        each()(graph)
 
 
 def _as_pooling(node: Any) -> None:
