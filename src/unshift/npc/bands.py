@@ -47,7 +47,7 @@ class BandTransform(Constants):
         super().__init__(
             colours=_cosines(channels),
             cosines=_cosines(2 * hop),
-            mixing=torch.kron(_cosines(channels), torch.eye(hop**2))[..., None, None],
+            mixing=torch.kron(_cosines(channels), torch.eye(hop**2)).view(-1, channels, hop, hop),
             analysis=analysis.repeat(channels, 1, 1, 1),
             synthesis=synthesis.repeat(channels, 1, 1, 1),
             pedestal=pedestal,
@@ -59,7 +59,7 @@ class BandTransform(Constants):
         hop, (height, width) = self.hop, images.shape[2:]
         padded = pad(images.float(), (hop, hop + -width % hop, hop, hop + -height % hop), mode="replicate")
         # In any other order, a CPU convolution copies its input and its output.
-        blocks = conv2d(pixel_unshuffle(padded, hop), self.mixing).contiguous(memory_format=torch.channels_last)
+        blocks = conv2d(padded, self.mixing, stride=hop).contiguous(memory_format=torch.channels_last)
         return conv2d(blocks, self.analysis, self.pedestal, groups=self.channels)
 
     def sizes(self, coefficients: Tensor) -> Tensor:
@@ -74,7 +74,7 @@ class BandTransform(Constants):
             # In place where it can be: each of these tensors is four times the size of the images.
             growth = moved / sizes if moved.requires_grad else moved.div_(sizes)
             blocks = conv2d(growth.sub_(1).mul_(coefficients), self.synthesis, groups=self.channels)
-            pixels = pixel_shuffle(conv2d(blocks.contiguous(), self.mixing.transpose(0, 1)), self.hop)
+            pixels = pixel_shuffle(conv2d(blocks.contiguous(), self.mixing.flatten(1).T[..., None, None]), self.hop)
         return images + pixels[:, :, : images.shape[2], : images.shape[3]].to(images.dtype)
 
     def correct_directly(self, images: Tensor, correction: Correction) -> Tensor | None:
