@@ -12,7 +12,6 @@ from unshift.data.imageset import ImageSet
 from unshift.data.loading import load_batches
 from unshift.evaluation.selection import generate
 from unshift.modules import placement
-from unshift.npc.inspection import site_outputs
 from unshift.reporting import figure_style, new_figure
 
 
@@ -100,6 +99,25 @@ def _activations(subject, images, part):
     for clean, shifted in zip(*(load_batches(each, preprocessing, 50) for each in (images, corrupted)), strict=True):
         runs = ((plain, clean), (plain, shifted), (corrected, shifted))
         yield [site_outputs(module, batch.inputs.to(device)) for module, batch in runs]
+
+
+@torch.no_grad()
+def site_outputs(module, batch):
+    """The activations of each call on maps or tokens, after its correction if it has one."""
+    outputs = {}
+
+    def record_visits(_, args):
+        def visit(name, value, activation):
+            result = args[0](name, value, activation)
+            if result.ndim > 2:
+                outputs[name] = result.clone()
+            return result
+
+        return visit, *args[1:]
+
+    with module._interceptor.register_forward_pre_hook(record_visits):
+        module(batch)
+    return outputs
 
 
 def _wasserstein(one, other):

@@ -6,8 +6,8 @@ import torch
 from torch import nn
 
 import unshift
+from benchmarks.paper.layers import site_outputs
 from tests.npc.helpers import close, pictures
-from unshift.npc.inspection import site_outputs
 
 
 def toward(values, targets):
