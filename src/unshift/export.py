@@ -189,7 +189,7 @@ def _convert(model: _Outputs, example: Tensor) -> Any:
 
 
 def _simplify(graph: Any) -> None:
-    """The exporter's own optimiser searches the whole graph at each node, which takes many minutes with NP-C's sites."""
+    """The exporter's own optimiser searches the whole graph at each node, which takes minutes with many sites."""
     from onnx_ir.passes import common as passes
     from onnxscript import optimizer, rewriter
     from onnxscript.rewriter.rules import common as rules

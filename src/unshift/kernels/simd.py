@@ -103,6 +103,7 @@ at_least = _binary(_at_least)
 largest = _reduction(_larger)
 smallest = _reduction(_smaller)
 total = _reduction(lambda builder, left, right: builder.fadd(left, right))
+multiplied = _reduction(lambda builder, left, right: builder.fmul(left, right))
 
 
 @intrinsic
@@ -113,6 +114,22 @@ def splat(typing: Any, value: Any) -> Any:
 @intrinsic
 def truncate(typing: Any, vector: Any) -> Any:
     return _VECTOR(vector), _lanewise(lambda builder, vector: builder.sitofp(builder.fptosi(vector, _WHOLE), _FLOATS))
+
+
+@intrinsic
+def frexp(typing: Any, vector: Any) -> Any:
+    """Positive floats as mantissas from 1 to 2, and exponents."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits, (fraction, one, shift, bias) = (
+            builder.bitcast(args[0], _WHOLE),
+            map(_WHOLE, (2**23 - 1, 127 << 23, 23, 127)),
+        )
+        mantissas = builder.bitcast(builder.or_(builder.and_(bits, fraction), one), _FLOATS)
+        exponents = builder.sitofp(builder.sub(builder.lshr(bits, shift), bias), _FLOATS)
+        return context.make_tuple(builder, signature.return_type, [mantissas, exponents])
+
+    return types.UniTuple(_VECTOR, 2)(vector), generate
 
 
 @intrinsic

@@ -45,9 +45,9 @@ class BandTransform(Constants):
         analysis = pixel_unshuffle(cosine_basis(1, 2 * hop), hop)
         synthesis = analysis.transpose(0, 1).flip(2, 3) / 4  # four patches cover each pixel
         super().__init__(
-            colours=_cosines(channels),
-            cosines=_cosines(2 * hop),
-            mixing=torch.kron(_cosines(channels), torch.eye(hop**2)).view(-1, channels, hop, hop),
+            colours=cosine_matrix(channels),
+            cosines=cosine_matrix(2 * hop),
+            mixing=torch.kron(cosine_matrix(channels), torch.eye(hop**2)).view(-1, channels, hop, hop),
             analysis=analysis.repeat(channels, 1, 1, 1),
             synthesis=synthesis.repeat(channels, 1, 1, 1),
             pedestal=pedestal,
@@ -94,10 +94,12 @@ class BandTransform(Constants):
 
 def cosine_basis(channels: int, side: int) -> Tensor:
     """Orthonormal filters, as (channels * side * side, channels, side, side). Every side**2-th one is flat."""
-    return torch.kron(_cosines(channels), torch.kron(_cosines(side), _cosines(side))).view(-1, channels, side, side)
+    return torch.kron(cosine_matrix(channels), torch.kron(cosine_matrix(side), cosine_matrix(side))).view(
+        -1, channels, side, side
+    )
 
 
-def _cosines(count: int) -> Tensor:
+def cosine_matrix(count: int) -> Tensor:
     steps = torch.arange(count, dtype=torch.float64)
     waves = torch.cos(math.pi * steps[:, None] * (steps + 0.5) / count)
     return (waves / waves.norm(dim=1, keepdim=True)).float()

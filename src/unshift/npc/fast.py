@@ -113,7 +113,7 @@ class NPC(CorrectedModel):
         )
 
     def _scored(self, batch: Tensor) -> tuple[Tensor, Tensor]:
-        deviations, scores = self._deviations(batch)
+        deviations, scores = self._deviations(batch, kernels.is_direct(batch))
         if mismatch := self.size_mismatch(batch.shape[2:]):
             raise UnshiftError(mismatch)
         return deviations, scores.nan_to_num(math.inf, math.inf)
@@ -121,13 +121,13 @@ class NPC(CorrectedModel):
     def _prepare(self, images: Tensor, scored: tuple[Tensor, Tensor] | None = None) -> tuple[Tensor, Visitor]:
         """The corrected input, and what corrects these images' activations."""
         mixes: Sequence[Tensor | None] = [None] * len(self._names)
+        direct = kernels.is_direct(images)
         if self._gate is not None and images.numel():
             with torch.autocast(images.device.type, enabled=False):
-                mixes = self._gate(*scored or self._deviations(images))
+                mixes = self._gate(*scored or self._deviations(images, direct))
         # All at once, because Python is several times as slow between the model's layers.
         sites = zip(self._names, self._sites, mixes, strict=True)
         corrections = {name: site.forward(mix) for name, site, mix in sites}
-        direct = kernels.is_direct(images)
         if self._bands is not None and images.numel():
             corrected = self._bands.correct_directly(images, corrections[INPUT]) if direct else None
             if corrected is None:

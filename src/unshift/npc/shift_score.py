@@ -6,6 +6,7 @@ changes them.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,7 +14,7 @@ from torch.nn.functional import avg_pool2d, conv2d
 
 from unshift.errors import UnshiftError
 from unshift.modules import Constants
-from unshift.npc.bands import cosine_basis
+from unshift.npc.bands import cosine_basis, cosine_matrix
 
 FALSE_ALARMS = 0.05  # the share of clean images above the threshold
 MIN_IMAGES_FOR_THRESHOLD = 20
@@ -42,14 +43,25 @@ class ImageStatistics(Constants):
 
     def __init__(self, channels: int) -> None:
         colours = min(channels, _MOST_CHANNELS)
-        super().__init__(grey_basis=cosine_basis(1, _PATCH), colour_basis=cosine_basis(colours, _PATCH))
+        super().__init__(
+            grey_basis=cosine_basis(1, _PATCH),
+            colour_basis=cosine_basis(colours, _PATCH),
+            colours=cosine_matrix(colours),
+            cosines=cosine_matrix(_PATCH),
+        )
 
     @property
     def count(self) -> int:
         return self.colour_basis.shape[1] + 3 * (self.grey_basis.shape[0] + self.colour_basis.shape[0])
 
-    def forward(self, images: Tensor) -> Tensor:
+    def forward(self, images: Tensor, direct: bool = False) -> Tensor:
+        """A pass that `is_direct` may use the CPU kernel."""
         pixels, side = images[:, :_MOST_CHANNELS].float(), min(images.shape[2], images.shape[3])
+        own: Any = self._buffers
+        if direct and side >= _SMALL_SIDE and own["colours"].is_cpu:
+            from unshift.kernels.cpu_statistics import measure  # numba is slow to import
+
+            return measure(pixels, own["colours"], own["cosines"], (_STRIDE, _stride(side // 4)), FLOOR)
         coarse = avg_pool2d(pixels, 4 if side >= _SMALL_SIDE else 2 if side >= 2 else 1)
         colour = coarse.mean((2, 3), keepdim=True)
         grey = pixels.mean(1, keepdim=True) - colour.mean(1, keepdim=True)
@@ -57,10 +69,13 @@ class ImageStatistics(Constants):
         return torch.cat([colour.flatten(1), *fine, *_band_statistics(coarse - colour, self.colour_basis)], 1)
 
 
+def _stride(side: int) -> int:
+    return 1 if side < _SMALL_SIDE else _STRIDE
+
+
 def _band_statistics(pixels: Tensor, basis: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     side = min(pixels.shape[2], pixels.shape[3])
-    stride, padding = 1 if side < _SMALL_SIDE else _STRIDE, _PATCH // 2 if side < _PATCH else 0
-    sizes = conv2d(pixels, basis, None, stride, padding).flatten(2).abs() + FLOOR
+    sizes = conv2d(pixels, basis, None, _stride(side), _PATCH // 2 if side < _PATCH else 0).flatten(2).abs() + FLOOR
     energy = sizes.mean(2).log()
     return energy, sizes.log().mean(2) - energy, sizes.amax(2).log() - energy
 
@@ -87,11 +102,11 @@ class Deviations(Constants):
         self.statistics = ImageStatistics(channels)
         self.channels = channels
 
-    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, images: Tensor, direct: bool = False) -> tuple[Tensor, Tensor]:
         if images.ndim != 4 or images.shape[1] != self.channels:
             raise UnshiftError(f"Expected a batch of {self.channels}-channel images, not shape {tuple(images.shape)}.")
         with torch.autocast(images.device.type, enabled=False):
-            deviations = (self.statistics(images) - self.centre) @ self.whitening
+            deviations = (self.statistics(images, direct) - self.centre) @ self.whitening
             return deviations, _score(deviations, self.directions)
 
 
