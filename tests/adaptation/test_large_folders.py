@@ -88,7 +88,12 @@ def test_training_grows_no_faster_than_the_folder_and_a_gpu_gets_more():
         return plan_rounds(5000, [1000] * streamed, 32, None, epochs)[-1].steps.stop
 
     assert steps(0) < steps(45) < 10 * steps(0)
-    assert steps(0, "cuda") > 4 * steps(0)
+    assert steps(0, "cuda") > 3 * steps(0)
+
+
+def test_even_the_cheapest_model_makes_fewer_passes_over_more_images():
+    few, many = (plan_rounds(held, [], 32, None, affordable=1e6)[-1].steps.stop / held for held in (500, 5000))
+    assert many < few / 3
 
 
 def test_a_fused_optimiser_gets_few_groups_with_about_each_weights_rate():

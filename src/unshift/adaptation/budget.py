@@ -34,7 +34,7 @@ def plan_rounds(
 ) -> list[Round]:
     """`held` images are seen in every round of the sample, and each streamed part once, or for the given `epochs`."""
     fewer = min(1, math.sqrt(_USUAL_EPOCH / held))  # more images need fewer passes
-    passes = epochs or min(_MOST_EPOCHS, max(FEWEST_EPOCHS, affordable * fewer))
+    passes = epochs or max(FEWEST_EPOCHS, min(_MOST_EPOCHS, affordable) * fewer)
     steps = max(ROUNDS, int(passes * max(held, _SHORTEST_EPOCH if epochs else _SHORTEST_PLANNED) / batch_size))
     lengths: list[tuple[int, int | None]] = [(len(each), None) for each in rounds(steps, ROUNDS)]
     parts = [(math.ceil((epochs or 1) * size / batch_size), part) for part, size in enumerate(streamed)]
