@@ -73,11 +73,18 @@ def _zoomed(images: Tensor, zoom: float) -> Tensor:
 
 def _colours(images: Tensor) -> Tensor:
     """Each channel's mean, and the log of its deviation."""
-    return torch.stack([images.mean((2, 3), keepdim=True), (images.std((2, 3), keepdim=True) + 1e-3).log()])
+    means = images.mean((2, 3), keepdim=True)
+    return torch.stack([means, _deviations(images - means).log()])
 
 
 def _standard(images: Tensor) -> Tensor:
-    return (images - images.mean((2, 3), keepdim=True)) / (images.std((2, 3), keepdim=True) + 1e-3)
+    centred = images - images.mean((2, 3), keepdim=True)
+    return centred.div_(_deviations(centred))
+
+
+def _deviations(centred: Tensor) -> Tensor:
+    """`std` takes many times as long on a CPU."""
+    return centred.square().mean((2, 3), keepdim=True).sqrt() + 1e-3
 
 
 def _light_on_dark(images: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """Taking the student through its rounds, with pseudo-labels that it may help to choose."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 
@@ -75,7 +75,7 @@ class Teaching:
         if self.belief is self._first or rounds[done - 1].part is None:
             logits = self._latest.logits.masked_fill(self.student.unseen.cpu(), -torch.inf)
             own = self._latest._replace(logits=completed(logits, evidence.logits))
-            self.belief = believe(replace(evidence, models={**evidence.models, STUDENT: own}), self._first.labels)
+            self.belief = believe(evidence.with_models({STUDENT: own}), self._first.labels)
         return lesson_of(self.belief, self._sample, _KEPT_FIRST + (_KEPT_LAST - _KEPT_FIRST) * done / len(rounds))
 
     def _vote(self) -> None:

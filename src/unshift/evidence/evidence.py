@@ -1,7 +1,7 @@
 """All that was measured of a folder, as arrays with a row for each image."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -47,6 +47,12 @@ class Evidence:
 
     def __len__(self) -> int:
         return len(self.learnt)
+
+    def with_models(self, models: Mapping[str, Readout]) -> "Evidence":
+        """With more variants of the model. They do not move the neutral graph, which is slow to build."""
+        more = replace(self, models={**self.models, **models})
+        vars(more).update({name: vars(self)[name] for name in ("neutral", "groups", "graph") if name in vars(self)})
+        return more
 
     @property
     def logits(self) -> Tensor:

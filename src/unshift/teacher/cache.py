@@ -81,6 +81,7 @@ def _connect(path: Path) -> sqlite3.Connection:
     path.touch(0o600)  # embeddings say much about private images
     database = sqlite3.connect(path, timeout=0 if path in _waited_for else WAIT_SECONDS)
     try:
+        database.execute("PRAGMA synchronous = OFF")  # checksums find what a power cut damages
         database.execute("CREATE TABLE IF NOT EXISTS embeddings (key BLOB PRIMARY KEY, vector BLOB)")
     except BaseException:
         database.close()
