@@ -61,7 +61,7 @@ class Teaching:
                         student.train(steps, advance)
                     if self._votes and part is None and _WARM_UP_ROUNDS <= number < len(student.rounds):
                         self._vote()
-                if state.due or number == len(student.rounds):
+                if state.due:
                     state.save(parts, {"rounds": number})
         with seeded(self.seed, 2, 0, device=student.device):
             return self._finished(method, self._relabel(len(student.rounds)), refit)
