@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from unshift import __version__
+from unshift import __version__, kernels
 from unshift.data.preprocessing import Preprocessing
 from unshift.errors import UnshiftError, first_line, import_extra
 from unshift.files import OutputKind, PathLike, atomic_output, check_writable
@@ -35,6 +35,7 @@ ONNX_FILE = OutputKind(
 _TOLERANCE = 2e-3  # of the logits' norm
 
 
+@kernels.uncompiled()  # it runs the model on only a few images
 def export_onnx(
     model: nn.Module,
     example: Tensor | PathLike | None = None,
