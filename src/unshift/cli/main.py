@@ -1,6 +1,7 @@
 """The `unshift` command: its subcommands, and the one place where errors become a sentence and an exit code."""
 
 import atexit
+import ctypes
 import gc
 import inspect
 import io
@@ -106,6 +107,14 @@ for _name in COMMANDS:
     app.command(_name, cls=Command, help=_help(_command))(_with_plain_errors(_command))
 
 
+def keep_freed_memory() -> None:
+    """glibc hands each batch's activations back to the system, and paging them in again takes a tenth of the time."""
+    if sys.platform == "linux":
+        trim_threshold, mmap_threshold, mallopt = -1, -3, ctypes.CDLL(None).mallopt
+        mallopt(trim_threshold, 256 * 2**20)
+        mallopt(mmap_threshold, 32 * 2**20)
+
+
 def main() -> None:
     # Unwinding, where the default is to die at once, removes half-written temporary files.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
@@ -115,4 +124,5 @@ def main() -> None:
     # The libraries make a million objects that are never garbage. Searching them, at import and at exit, takes seconds.
     gc.set_threshold(*gc.get_threshold()[:2], 1000)
     atexit.register(gc.freeze)
+    keep_freed_memory()
     app(prog_name="unshift")
