@@ -44,7 +44,8 @@ def test_one_model_serves_both_sites_without_names_or_labels(taught, norm, teach
 
 def test_labels_make_it_a_model_to_ship():
     result = adapt(model(), pictures(), teacher=None, target_labels=FEW, epochs=3, **source(classes=CLASSES))
-    assert str(result).startswith("Ship it: it is better on the new images, and keeps the old site.")
+    assert str(result).startswith("Ship it: it is better on the new images, with no clear loss at the old site.")
+    assert "So few could hide a loss of" in str(result)
     assert min(accuracy(result.model), accuracy(result.model, shifted=False)) > 0.95
 
 

@@ -146,6 +146,13 @@ def test_the_old_site_may_lose_only_what_chance_explains(lost, kept):
     assert OldSite(torch.ones(50, dtype=torch.bool), torch.arange(50) >= lost).is_kept() == kept
 
 
+@pytest.mark.parametrize("count", [20, 50, 300])
+def test_the_old_sites_possible_loss_seldom_understates_the_true_one(count):
+    draws = torch.rand(400, count, generator=torch.Generator().manual_seed(0))
+    bounds = torch.tensor([OldSite(each > 0.03, (each < 0.03) | (each > 0.16)).possible_loss() for each in draws])
+    assert 0.9 < (bounds >= 0.1).float().mean() < 1
+
+
 def test_samples_meet_both_cameras_and_every_class():
     assert 0.4 < (even_sample(1000, 500) % 2).mean() < 0.6
     labels = np.zeros(1000, dtype=np.int64)

@@ -104,7 +104,7 @@ def _headline(
     if not better:
         return None, "Do not ship it yet: it seems better on the new images, but that may be chance."
     if old_site:
-        return True, "Ship it: it is better on the new images, and keeps the old site."
+        return True, "Ship it: it is better on the new images, with no clear loss at the old site."
     return True, "Ship it to the new site only: it is better there, and the old site was not tested."
 
 
@@ -123,7 +123,10 @@ def _old_site(old_site: OldSite | None, labelled: bool) -> str:
     held_out = f"{len(old_site.before):,} source images that adapting held out"
     if not labelled:
         return f"It keeps {after:.0%} of the plain model's answers on {held_out}. They have no labels."
-    return f"{before:.0%} before and {after:.0%} after, on {held_out}. Your model may have been trained on them."
+    said = f"{before:.0%} before and {after:.0%} after, on {held_out}. Your model may have been trained on them."
+    if old_site.is_kept() and (loss := old_site.possible_loss()) > RULES.most_lost:
+        said += f" So few could hide a loss of {100 * loss:.0f} points: evaluate both models on test images from there."
+    return said
 
 
 def _remarks(search: Search, chosen: Candidate) -> list[str]:

@@ -34,8 +34,16 @@ class OldSite(NamedTuple):
     after: Tensor
 
     def is_kept(self, rules: Rules = RULES) -> bool:
-        lost, won = int((self.before & ~self.after).sum()), int((self.after & ~self.before).sum())
+        lost, won = self._changes()
         return lost - won <= rules.most_lost * len(self.before) + 2 * math.sqrt(lost + won)
+
+    def possible_loss(self) -> float:
+        """The upper end of a 95% interval for the share that the whole site loses (Agresti and Min 2005)."""
+        (lost, won), count = self._changes(), len(self.before) + 2
+        return (lost - won + 1.96 * math.sqrt(lost + won + 1 - (lost - won) ** 2 / count)) / count
+
+    def _changes(self) -> tuple[int, int]:
+        return int((self.before & ~self.after).sum()), int((self.after & ~self.before).sum())
 
 
 def gain_draws(belief: Belief, answers: Tensor, rules: Rules = RULES) -> np.ndarray | None:
