@@ -104,13 +104,30 @@ def test_a_fused_optimiser_gets_few_groups_with_about_each_weights_rate():
     assert [given[id(weight)] for weight, _ in rates] == pytest.approx([rate for _, rate in rates], rel=0.25)
 
 
-@pytest.mark.parametrize("verb", [check, adapt])
-def test_each_large_file_is_decoded_once_for_the_model_and_the_teacher(verb, teacher, tmp_path, monkeypatch):
-    for row, picture in enumerate(pictures()[:40]):
-        picture.resize((468, 468), Image.Resampling.NEAREST).save(tmp_path / f"{row}.bmp")
-    decoded, decode = Counter(), image_files.decode
+@pytest.fixture
+def decoded(monkeypatch):
+    """How often each file is decoded."""
+    counts, decode = Counter(), image_files.decode
     monkeypatch.setattr(
-        image_files, "decode", lambda source, *more, **named: decoded.update([source]) or decode(source, *more, **named)
+        image_files, "decode", lambda source, *more, **named: counts.update([source]) or decode(source, *more, **named)
     )
+    return counts
+
+
+def save_large(count, folder):
+    for row, picture in enumerate(pictures()[:count]):
+        picture.resize((468, 468), Image.Resampling.NEAREST).save(folder / f"{row}.bmp")
+
+
+@pytest.mark.parametrize("verb", [check, adapt])
+def test_each_large_file_is_decoded_once_for_the_model_and_the_teacher(verb, teacher, tmp_path, decoded):
+    save_large(40, tmp_path)
     verb(model(), tmp_path, teacher=teacher, **{"epochs": 1} if verb is adapt else {})
     assert list(decoded.values()) == [1] * 40
+
+
+def test_so_is_each_file_beyond_the_sample(streamed, teacher, tmp_path, decoded):
+    save_large(120, tmp_path)
+    adapt(model(), tmp_path, teacher=teacher, target_labels={f"{row}.bmp": name for row, name in FEW.items()}, epochs=1)
+    assert sum(len(each.domain) for each in streamed) > 3 * len(FEW)
+    assert sum(decoded.values()) <= 120 + len(FEW)  # a labelled file may push another out of the sample

@@ -12,6 +12,7 @@ from torch.nn.functional import normalize
 from unshift.adaptation.lesson import Lesson
 from unshift.data.imageset import ImageSet
 from unshift.data.loading import OnSkip
+from unshift.data.previews import keeping_previews
 from unshift.evidence.domain import Domain, read_pixels
 from unshift.evidence.duplicates import to_nearest_other
 from unshift.evidence.rules import RULES
@@ -44,7 +45,7 @@ class Stream:
 
         One that is far from all of them may be junk, and one whose nearest is held out may be its duplicate.
         """
-        domain = read_pixels(self.images, self.parts[number], self.sample.preprocessing, self.on_skip)
+        domain = read_pixels(keeping_previews(self.images), self.parts[number], self.sample.preprocessing, self.on_skip)
         if not len(domain):
             return None
         distances = torch.cdist(self._unit(self.embed(domain)), self._unit(self.vectors))
@@ -53,7 +54,8 @@ class Stream:
         sure = (probabilities.amax(1) >= RULES.neighbours_agree) & (distance[:, 0] <= self._reach)
         sure &= taught.weights[neighbours[:, 0]] > 0
         sure &= torch.tensor([domain.images.key(row) not in self.barred for row in range(len(domain))])
-        return Lesson(replace(domain, layout=self.sample.layout), probabilities, sure.float()) if sure.any() else None
+        domain = replace(domain, images=self.images.subset(domain.indices), layout=self.sample.layout)  # frees previews
+        return Lesson(domain, probabilities, sure.float()) if sure.any() else None
 
     def keys(self) -> list[str]:
         return [self.images.key(index) for index in self.indices[:MOST_LISTED]]
