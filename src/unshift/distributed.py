@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import timedelta
+from importlib import import_module
 from typing import Any, TypeVar
 
 import numpy as np
@@ -32,6 +33,8 @@ def job() -> Iterator[None]:
     if int(os.environ.get("WORLD_SIZE", 1)) == 1 or active():
         yield
         return
+    # An optimiser would import this later. Its default arguments then keep gloo's threads, which can abort at exit.
+    import_module("torch.distributed.nn")
     dist.init_process_group("gloo", timeout=_PATIENCE)
     try:
         yield

@@ -18,9 +18,9 @@ from tests.drift import scenes
 SCENES = (*scenes.FLAGS, "--classes", ",".join(scenes.CLASSES), "--teacher", "none")
 
 
-def torchrun(*arguments, **environment):
+def torchrun(*arguments, program=("-m", "unshift"), **environment):
     launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d", "--local-addr=127.0.0.1"]
-    command = [sys.executable, *launcher, "--rdzv-endpoint=127.0.0.1:0", "-m", "unshift", *map(str, arguments)]
+    command = [sys.executable, *launcher, "--rdzv-endpoint=127.0.0.1:0", *program, *map(str, arguments)]
     return subprocess.run(command, cwd=ROOT, env=os.environ | environment, capture_output=True, text=True, timeout=600)
 
 
@@ -98,3 +98,18 @@ def test_adapt_gives_one_processs_model(sites, tmp_path):
     weights = [load_file(tmp_path / f"{name}.safetensors") for name in ("shared", "alone")]
     torch.testing.assert_close(*weights, atol=1e-2, rtol=1e-2)
     assert not list(tmp_path.glob("*.resume"))
+
+
+LEAVES_NO_GROUP = """
+import sys, torch, torch.distributed as dist
+from unshift import distributed
+with distributed.job():
+    group = dist.group.WORLD
+    torch.optim.AdamW([torch.zeros(1, requires_grad=True)]).step()
+sys.exit(sys.getrefcount(group) - 2)
+"""
+
+
+def test_training_does_not_keep_the_groups_threads_alive_until_exit():
+    job = torchrun(program=("--no-python", sys.executable, "-c", LEAVES_NO_GROUP))
+    assert job.returncode == 0, job.stderr
