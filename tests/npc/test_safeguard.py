@@ -26,6 +26,7 @@ def logits(counts, margin=4.0):
     [
         (logits([24, 24, 24, 24]), logits([25, 23, 24, 24]), None),
         (logits([92, 2, 1, 1], 6), logits([24, 24, 24, 24], 3), None),  # a shift's collapse is undone
+        (logits([80, 10, 6, *[0] * 7], 8), logits([10] * 6 + [9] * 4, 4), None),  # and so is most of one
         (logits([60, 12, 12, 12], 6), logits([24, 24, 24, 24], 5), None),
         (logits([1, 37, 0, 58], 6), logits([41, 12, 1, 42], 3.5), "less certain"),  # spread out, but scrambled
         (logits([80, 16]), logits([96, 0], 6), "fewer classes"),  # the rare class is lost, with confidence

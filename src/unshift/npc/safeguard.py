@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from unshift.collapse import has_collapsed, spread
+from unshift.collapse import spread
 from unshift.data.imageset import ImageSet
 from unshift.data.loading import Batch, load_batches
 from unshift.models.model import Model
@@ -26,7 +26,7 @@ _CHECKED_WHOLE = 2 * SAMPLE_SIZE  # a sample would save little, and depends on h
 SHARES = (1.0, 0.5, 0.25, 0.0)
 _TOLERANCE = 0.06  # of the largest possible entropy
 _CERTAINTY_WEIGHT = 0.5  # even a correction that helps shrinks the logits a little
-_MOST_DOUBT = 0.12  # no spread excuses more, unless the plain model had collapsed
+_MOST_DOUBT = 0.12  # more is excused only if the answers tell more of their images
 _MOST_CHANGED = 0.1  # of the answers, by a correction that was weakened
 _BATCH_SIZE = 16  # not the run's own, whose rounding could tip a close choice
 
@@ -108,8 +108,8 @@ def evidence_against(task: Task, plain: Tensor, corrected: Tensor) -> str | None
     unit = math.log(max(2, min(before.shape[2], len(before))))
     wider = math.log(spread(mix_after) / spread(mix_before)) / unit
     certainty = (_entropy(before) - _entropy(after)) / unit
-    # Answers that are scrambled spread out too.
-    scrambled = certainty < -_MOST_DOUBT and not has_collapsed(mix_before)
+    # Scrambled answers spread out too. But a model that a shift has crowded was falsely sure, and may lose that.
+    scrambled = certainty < -_MOST_DOUBT and (_information(after) - _information(before)) / unit < _TOLERANCE
     if wider + _CERTAINTY_WEIGHT * certainty >= -_TOLERANCE and not scrambled:
         return None
     effect = "crowds them into fewer classes" if wider < _CERTAINTY_WEIGHT * certainty else "makes them less certain"
@@ -118,6 +118,11 @@ def evidence_against(task: Task, plain: Tensor, corrected: Tensor) -> str | None
 
 def _changed(task: Task, plain: Tensor, corrected: Tensor) -> int:
     return int((task.decide(plain) != task.decide(corrected)).reshape(len(plain), -1).any(1).sum())
+
+
+def _information(distributions: Tensor) -> float:
+    """The mutual information of images and answers (Bridle et al. 1991): none if all get the same, however sure."""
+    return _entropy(distributions.mean(0)) - _entropy(distributions)
 
 
 def _entropy(distributions: Tensor) -> float:
