@@ -14,9 +14,11 @@ from tests.adaptation.blobs import CLASSES, LABELS, accuracy, blobs, model, pict
 from tests.adaptation.shapes import same_weights
 from unshift.adaptation import adapt, candidates, search, student
 from unshift.adaptation.lesson import Lesson
+from unshift.adaptation.old_site import Source
 from unshift.adaptation.sites import Restyling, relative_size
 from unshift.data.preprocessing import Preprocessing
 from unshift.data.sources import open_images
+from unshift.evidence.choice import OldSite
 from unshift.evidence.domain import read_domain
 from unshift.loading import load
 from unshift.models.network import Network
@@ -85,6 +87,20 @@ def test_a_model_that_costs_the_old_site_is_not_chosen():
     labelled = {"teacher": None, "target_labels": other_way, "epochs": 2}
     result = adapt(model(), pictures(shifted=False), **labelled, **source(classes=CLASSES))
     assert accuracy(result.model, shifted=False) > 0.8
+
+
+def test_a_loss_that_the_held_out_images_miss_still_counts(monkeypatch):
+    def worse_on_the_learnt(old_site, network, among, bfloat16):
+        before, after = compare(old_site, network, among, bfloat16)
+        return OldSite(before, after & (old_site.held_out[among] | (torch.arange(len(after)) % 8 > 0)))
+
+    compare, given = Source._compare, {"teacher": None, "target_labels": FEW, "epochs": 3, **source(classes=CLASSES)}
+    monkeypatch.setattr(Source, "_compare", worse_on_the_learnt)
+    chosen, forced = (adapt(model(), pictures(), method=method, **given) for method in ("auto", "self-training"))
+    assert (chosen.method, "did worse on the source" in str(chosen)) == ("plain", True)
+    assert str(forced).startswith("Do not ship it to the old site")
+    assert "On all the source images it falls from 100% to 8" in str(forced)
+    assert forced.to_dict()["source_accuracy"]["after"] > 0.95
 
 
 def test_a_source_without_a_class_is_named_and_the_class_is_kept(teacher):

@@ -1,6 +1,7 @@
 """The source as `adapt` uses it: a part to train on, and a part that only measures what the old site keeps."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -19,6 +20,16 @@ from unshift.models.network import Network
 
 _MOST_COMPARED = 400
 _EXAMPLES, _EXAMPLES_A_CLASS = 256, 8
+
+
+class Retention(NamedTuple):
+    """The held-out images are a fair test, but few. All the images flatter a learner, but show a smaller loss."""
+
+    held_out: OldSite
+    whole: OldSite
+
+    def is_kept(self) -> bool:
+        return self.held_out.is_kept() and self.whole.is_kept()
 
 
 @dataclass(frozen=True)
@@ -69,10 +80,17 @@ class Source:
         baseline = Baseline.of(own, scanner.model.task)
         return baseline.compare(target, scanner.model.task).drifted if len(baseline.scan) >= FEWEST_DISTINCT else None
 
-    def judge(self, network: Network) -> OldSite:
-        truth, rows = self.classes[self.held_out], self.held_out.nonzero().flatten()
-        after = replace(self.domain[rows], bfloat16=False).read(network).logits
-        return OldSite(self.scan.logits[rows].argmax(1) == truth, after.argmax(1) == truth)
+    def judge(self, network: Network, changed: bool) -> Retention:
+        held_out = self._compare(network, self.held_out, bfloat16=False)
+        # Without labels, a changed answer may as well be a mended one, and so many images would always show some.
+        if not (changed and self.labelled):
+            return Retention(held_out, held_out)
+        learnt = self._compare(network, ~self.held_out, self.domain.bfloat16)
+        return Retention(held_out, OldSite(*map(torch.cat, zip(held_out, learnt, strict=True))))
+
+    def _compare(self, network: Network, among: Tensor, bfloat16: bool) -> OldSite:
+        after = replace(self.domain[among.nonzero()[:, 0]], bfloat16=bfloat16).read(network).logits
+        return OldSite(*(each.argmax(1) == self.classes[among] for each in (self.scan.logits[among], after)))
 
 
 def example_rows(source: Domain, classes: int) -> np.ndarray:

@@ -1,5 +1,6 @@
 """From the evidence to a model: making the candidates that the plan calls for, and choosing among them."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,12 +11,14 @@ from unshift.adaptation.adda.run import run_adda
 from unshift.adaptation.adda.selection import Checkpoint, chosen_checkpoint
 from unshift.adaptation.candidates import Candidate
 from unshift.adaptation.learners import learn
+from unshift.adaptation.old_site import Retention
 from unshift.adaptation.survey import Survey
 from unshift.evidence.belief import believe
 from unshift.evidence.choice import Plan, agreement, choose, is_as_coherent, make_plan
 from unshift.evidence.domain import capacity
 from unshift.evidence.gathering import labels_of
 from unshift.evidence.rules import RULES
+from unshift.models.network import Network
 
 _FIXED = "You chose this method, so it was not compared with the others."
 _NOT_BETTER = "No new model did better than the plain one on images that it had not learnt."
@@ -30,6 +33,7 @@ class Search:
         self.survey, self.options, self.plain = survey, survey.options, survey.plain
         self.candidates = list(survey.candidates)
         self.history: list[Checkpoint] = []  # ADDA's, if it ran
+        self._retentions: dict[Network, Retention] = {}
         labels = labels_of(survey.scan, survey.problem.known)
         # Nothing but the labels knows a new class, however few they are.
         fewest = min(RULES.fewest_labels, len(labels.rows)) if self.options.added else RULES.fewest_labels
@@ -42,8 +46,8 @@ class Search:
         if method != "auto":
             self._learn()
             learners = [each for each in self.candidates if each.method == method]
-            best = choose(self.belief, [each.answers for each in (self.plain, *learners)])
-            return learners[best - 1] if best else max(learners, key=self.agreement), _FIXED
+            best = self._best_of(learners)
+            return max(learners, key=self.agreement) if best is self.plain else best, _FIXED
 
         plan = Plan.LEARN if self.options.added else make_plan(self.belief, self.survey.drifted)
         if plan is Plan.POOL:
@@ -55,20 +59,32 @@ class Search:
 
         self._learn()
         healthy = [each for each in self.candidates[1:] if each.readout.logits.isfinite().all()]
-        kept = [each for each in healthy if self._keeps_old_site(each)]
-        best, regardless = (
-            choose(self.belief, [each.answers for each in (self.plain, *some)]) for some in (kept, healthy)
-        )
-        if self.options.added and not (best and kept[best - 1].taught is not None):
+        best = favourite = self._best_of(left := healthy)
+        while not self._keeps_old_site(best):
+            best = self._best_of(left := [each for each in left if each is not best])
+        if self.options.added and best.taught is None:
             learners = [each for each in healthy if each.taught is not None]
             return max(learners, key=lambda each: (self._keeps_old_site(each), self.agreement(each))), _NEW_CLASSES
-        return (kept[best - 1], plan.value) if best else (self.plain, _OLD_SITE_LOST if regardless else _NOT_BETTER)
+        if best is self.plain:
+            return best, _NOT_BETTER if favourite is best else _OLD_SITE_LOST
+        return best, plan.value
 
     def agreement(self, candidate: Candidate) -> float:
         return agreement(self.belief, candidate.answers)
 
+    def retention(self, candidate: Candidate) -> Retention | None:
+        """None without a source. It is measured once, and only where it matters, as it reads all of the source."""
+        if (source := self.survey.source) and candidate.network not in self._retentions:
+            self._retentions[candidate.network] = source.judge(candidate.network, changed=candidate is not self.plain)
+        return self._retentions.get(candidate.network)
+
     def _keeps_old_site(self, candidate: Candidate) -> bool:
-        return (source := self.survey.source) is None or source.judge(candidate.network).is_kept()
+        return candidate is self.plain or (retention := self.retention(candidate)) is None or retention.is_kept()
+
+    def _best_of(self, rivals: Sequence[Candidate]) -> Candidate:
+        """One of these, or the plain model."""
+        models = [self.plain, *rivals]
+        return models[choose(self.belief, [each.answers for each in models])]
 
     def _adda(self) -> Candidate:
         problem, options, old_site = self.survey.problem, self.options, self.survey.source

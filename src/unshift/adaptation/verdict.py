@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from unshift.adaptation.candidates import Candidate
+from unshift.adaptation.old_site import Retention
 from unshift.adaptation.search import Search
 from unshift.adaptation.testing import Tested
 from unshift.evidence import wording
@@ -48,7 +49,7 @@ def give_verdict(search: Search, chosen: Candidate, reason: str, tested: Tested 
     belief, source, changed = search.belief, search.survey.source, chosen is not search.plain
     answers = chosen.fair_answers(belief)
     before, after = estimate_accuracy(belief, search.plain.answers), estimate_accuracy(belief, answers)
-    old_site = source.judge(chosen.network) if source else None
+    old_site = search.retention(chosen)
     ship, headline = _headline(changed, gain_draws(belief, answers), old_site, tested)
 
     advice = None
@@ -80,13 +81,13 @@ def give_verdict(search: Search, chosen: Candidate, reason: str, tested: Tested 
         evidence,
         advice,
         ranges if before or after else None,
-        {when: each.float().mean().item() for when, each in old_site._asdict().items()} if old_site else None,
+        _accuracies(old_site.held_out) if old_site else None,
         [(title, text) for title, text in lines if isinstance(text, str)],
     )
 
 
 def _headline(
-    changed: bool, gains: np.ndarray | None, old_site: OldSite | None, tested: Tested | None
+    changed: bool, gains: np.ndarray | None, old_site: Retention | None, tested: Tested | None
 ) -> tuple[bool | None, str]:
     if not changed:
         return False, "Nothing new to ship: keep the model that you have."
@@ -116,25 +117,32 @@ def _new_site(changed: bool, before: Accuracy | None, after: Accuracy | None) ->
     return f"Expect {wording.about(after)}, where the plain model has {wording.about(before)}."
 
 
-def _old_site(old_site: OldSite | None, labelled: bool) -> str:
+def _old_site(old_site: Retention | None, labelled: bool) -> str:
     if old_site is None:
         return _UNPROTECTED
-    before, after = (each.float().mean().item() for each in old_site)
-    held_out = f"{len(old_site.before):,} source images that adapting held out"
+    before, after = _accuracies(old_site.held_out).values()
+    held_out = f"{len(old_site.held_out.before):,} source images that adapting held out"
     if not labelled:
         return f"It keeps {after:.0%} of the plain model's answers on {held_out}. They have no labels."
     said = f"{before:.0%} before and {after:.0%} after, on {held_out}. Your model may have been trained on them."
-    if old_site.is_kept() and (loss := old_site.possible_loss()) > RULES.most_lost:
+    if not old_site.whole.is_kept():
+        said += " On all the source images it falls from {before:.0%} to {after:.0%}.".format(
+            **_accuracies(old_site.whole)
+        )
+    elif old_site.is_kept() and (loss := old_site.held_out.possible_loss()) > RULES.most_lost:
         said += f" So few could hide a loss of {100 * loss:.0f} points: evaluate both models on test images from there."
     return said
+
+
+def _accuracies(old_site: OldSite) -> dict[str, float]:
+    return {when: right.float().mean().item() for when, right in old_site._asdict().items()}
 
 
 def _remarks(search: Search, chosen: Candidate) -> list[str]:
     source, names, remarks = search.survey.source, search.survey.problem.model.classes, []
     if chosen.taught is not None and search.belief.used and not search.belief.grounded:
         remarks.append(f"It learnt classes that were guessed from {listed(search.belief.used)}.")
-    assumes_mix = chosen.method == "pooled-bn" or (search.belief.same_mix and chosen.taught is not None)
-    if assumes_mix and not search.belief.grounded:
+    if chosen.method == "pooled-bn" and not search.belief.grounded:
         remarks.append(
             "The folder was taken to have about the usual mix of classes; if it has not, the result may be worse."
         )

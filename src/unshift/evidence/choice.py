@@ -28,7 +28,7 @@ class Plan(Enum):
 
 
 class OldSite(NamedTuple):
-    """Whether each held-out source image is right, before and after."""
+    """Whether each of some source images is right, before and after."""
 
     before: Tensor
     after: Tensor
