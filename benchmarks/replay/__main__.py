@@ -52,7 +52,8 @@ def main() -> None:
         if arguments.fit:
             print(weights[None])
             return
-        print_tables([run for case in cases for run in replay(case, replace(rules, **weights[case.collection]))])
+        fair = {collection: replace(rules, pooling_weights=each) for collection, each in weights.items()}
+        print_tables([run for case in cases for run in replay(case, fair[case.collection])])
     print(f"\n{len(cases)} cases in {time.perf_counter() - started:.0f} s")
 
 

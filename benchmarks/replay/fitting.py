@@ -1,41 +1,27 @@
-"""The weights of the two regressions in `evidence.mix`, with each collection left out in turn."""
+"""The weights of the regression in `evidence.mix`, with each collection left out in turn."""
 
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 from benchmarks.replay.cases import Case
-from unshift.evidence.evidence import POOLED
-from unshift.evidence.mix import aligned_vote, plain_vote, pooling_signs, same_mix_signs
+from unshift.evidence.evidence import PLAIN, POOLED
+from unshift.evidence.mix import pooling_signs
 
 _MOST_AT_STAKE = 0.2
 
 
-def fit_weights(cases: list[Case]) -> dict[str | None, dict[str, tuple[float, ...]]]:
-    """The fields of `Rules`, by the collection that is left out. None leaves out none."""
-
-    def gain(case: Case, better, worse) -> float:
-        return ((better.argmax(1) == case.truth).float().mean() - (worse.argmax(1) == case.truth).float().mean()).item()
-
-    plain = [case for case in cases if not case.twist]
-    tables = {
-        "pooling_weights": [
-            (
-                case.collection,
-                pooling_signs(case.alone),
-                gain(case, case.alone.models[POOLED].logits, case.alone.logits),
-            )
-            for case in plain
-        ],
-        "same_mix_weights": [
-            (case.collection, same_mix_signs(evidence), gain(case, aligned_vote(evidence), plain_vote(evidence)))
-            for case in plain
-            if case.drifted and (evidence := case.with_source)
-        ],
-    }
+def fit_weights(cases: list[Case]) -> dict[str | None, tuple[float, ...]]:
+    """`Rules.pooling_weights`, by the collection that is left out. None leaves out none."""
+    rows = [(case.collection, pooling_signs(case.alone), _gain_by_pooling(case)) for case in cases if not case.twist]
     return {
-        left_out: {name: _fit([row[1:] for row in table if row[0] != left_out]) for name, table in tables.items()}
+        left_out: _fit([row[1:] for row in rows if row[0] != left_out])
         for left_out in {None, *(case.collection for case in cases)}
     }
+
+
+def _gain_by_pooling(case: Case) -> float:
+    pooled, plain = ((case.alone.models[name].logits.argmax(1) == case.truth).float() for name in (POOLED, PLAIN))
+    return (pooled - plain).mean().item()
 
 
 def _fit(rows: list[tuple[list[float], float]]) -> tuple[float, ...]:

@@ -11,6 +11,7 @@ from unshift.evidence.asking import most_telling
 from unshift.evidence.belief import believe
 from unshift.evidence.choice import OldSite, Plan, choose, make_plan
 from unshift.evidence.evidence import EARLY, LABELS, NAMES, PLAIN, POOLED, Labels
+from unshift.evidence.mix import likely_mix
 from unshift.evidence.opinions import misfit
 from unshift.evidence.wording import grounds
 
@@ -72,18 +73,24 @@ def test_frames_do_not_vouch_for_each_other():
     assert not believe(found).grounded
 
 
-def test_a_bias_is_removed_where_the_mix_is_the_sources():
+def test_a_bias_that_the_teacher_does_not_share_is_removed():
     biased = logits(signal=1) + torch.tensor([9.0, 0, 0, 0, 0])
-    belief = believe(evidence(biased, clusters() + 1.5 * torch.eye(32)[0], source=source()))
-    assert belief.same_mix
+    belief = believe(evidence(biased, clusters() + 1.5 * torch.eye(32)[1], source=source()))
     assert share_right(biased) < 0.3 < 0.8 < share_right(belief.probabilities)
 
 
 @pytest.mark.parametrize("truth", [TRUTH * 0, (TRUTH == 0).long()], ids=["one class", "skewed"])
 def test_another_mix_is_not_taken_for_a_bias(truth):
     belief = believe(evidence(logits(truth, signal=2), clusters(truth), source=source()))
-    assert not belief.same_mix
     assert share_right(belief.probabilities, truth) > 0.97
+
+
+def test_the_mix_departs_from_the_sources_only_where_two_opinions_agree():
+    found, rare = evidence(source=source()), torch.where(TRUTH < 4, 0, TRUTH)
+    skewed, biased = logits(rare, signal=6), logits(signal=1) + torch.tensor([0, 9.0, 0, 0, 0])
+    assert likely_mix(found, skewed, logits(rare, signal=6)).tolist() == pytest.approx([0.8, 0, 0, 0, 0.2], abs=0.02)
+    for other in (biased, logits(signal=6)):
+        assert likely_mix(found, skewed, other).tolist() == pytest.approx([0.2] * 5, abs=0.02)
 
 
 @pytest.mark.parametrize(("truth", "wanted"), [(TRUTH, Plan.POOL), (TRUTH * 0, Plan.KEEP_ONE_CLASS)])

@@ -57,7 +57,6 @@ def learn(survey: Survey, belief: Belief, made: Sequence[Candidate]) -> tuple[li
         source=old_site,
         junk=junk,
         votes=needs_votes(belief),
-        align=needs_votes(belief) and belief.same_mix,
         streamed=[len(part) for part in stream.parts] if stream else [],
         **options.student,
     )

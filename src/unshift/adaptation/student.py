@@ -14,7 +14,6 @@ import torch
 from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
-from unshift.adaptation.alignment import DomainLoss
 from unshift.adaptation.budget import FEWEST_EPOCHS, affordable_epochs, plan_rounds
 from unshift.adaptation.distillation import FeatureLoss
 from unshift.adaptation.lesson import Lesson
@@ -22,7 +21,7 @@ from unshift.adaptation.sites import Restyling, relative_size
 from unshift.adaptation.views import Views, safe_views
 from unshift.evidence.batch_norm import batch_norms
 from unshift.evidence.domain import Domain
-from unshift.evidence.graph import class_shares, narrowed
+from unshift.evidence.graph import class_shares
 from unshift.models.network import Network, encode
 from unshift.modules import placement
 from unshift.training.stage import LABEL_SMOOTHING, StudentStage, is_large
@@ -32,8 +31,7 @@ _JUNK_ONE_IN = 8
 _VIEW_SHARE = 0.8  # of the side
 _PROBED_IMAGES = 64
 _WITH_GROUNDS = 1.5  # times the epochs, as beside a source only half of each batch learns the pseudo-labels
-_FEATURE_WEIGHT, _DOMAIN_WEIGHT = 6.0, 2.0
-_DISCRIMINATOR_RATE = 1e-3
+_FEATURE_WEIGHT = 6.0
 _SMALL_MODEL_RATE = 2.5e-3
 # A pretrained layer's rate, as a share of its weights' size, which differs tenfold between training recipes.
 _RELATIVE_RATE = 0.0045
@@ -52,7 +50,6 @@ class Student(StudentStage):
         source: Lesson | None,
         junk: Lesson | None,
         votes: bool,
-        align: bool,
         streamed: Sequence[int],
         epochs: int | None,
         batch_size: int | None,
@@ -81,19 +78,16 @@ class Student(StudentStage):
             self._rates(learning_rate, costly=affordable < (1 if source else FEWEST_EPOCHS)),
             target.weights > 0,
         )
-        self.feature_loss, self.domain_loss = None, None
+        self.feature_loss = None
         if target.embeddings is not None:
             self.feature_loss = FeatureLoss(features[taught], target.embeddings[taught]).to(self.device)
             rates.append((self.feature_loss.weight, _RELATIVE_RATE * _size(self.feature_loss.weight)))
-        if align:
-            self.domain_loss = DomainLoss(narrowed(features).shape[1]).to(self.device)
-            rates += [(weight, _DISCRIMINATOR_RATE) for weight in self.domain_loss.parameters()]
         self.optimise(_grouped(rates), fused=True)
-        losses = {"feature_loss": self.feature_loss, "domain_loss": self.domain_loss}
-        self.parts |= {name: loss for name, loss in losses.items() if loss}
+        if self.feature_loss:
+            self.parts["feature_loss"] = self.feature_loss
 
     def loss(self, views: Tensor, labels: Tensor, *more: Tensor) -> Tensor:
-        """A row of `labels` is zero where none is learnt. The batch starts with the target's images."""
+        """A row of `labels` is zero where none is learnt."""
         features, logits = (self.student.read_in_bfloat16 if self.bfloat16 else self.student.read)(views)
         task, (embeddings,), target, known = self.student.task, more, self.target, labels.any(1)
         if self.source and not target.learnt.any():  # it alone must not teach that its missing classes never occur
@@ -101,21 +95,19 @@ class Student(StudentStage):
         loss = task.loss(logits[known], labels[known], label_smoothing=LABEL_SMOOTHING)
         if self.feature_loss:
             loss = loss + _FEATURE_WEIGHT * self.feature_loss(features, embeddings)
-        if self.domain_loss and not self._is_last:
-            loss = loss + _DOMAIN_WEIGHT * self.domain_loss(features[: self.batch_size], self.of_target)
         return loss
 
     def batches(self, count: int, progress: float) -> Iterator[tuple[Tensor, ...]]:
         # On one site, a pretrained model does better with its statistics fixed. Dropout stays off: the views are noise.
         for layer in batch_norms(self.student):
             layer.train(self.source is not None or not self.large)
-        target, source, views, self._is_last = self.target, self.source, self.views, progress == 1
-        if source and self._is_last:  # close to what the model will be served: whole images at full size
+        target, source, views, is_last = self.target, self.source, self.views, progress == 1
+        if source and is_last:  # close to what the model will be served: whole images at full size
             views = Views(target.domain.preprocessing.size, 0.2 * views.crop, views.flip, 0.3 * views.colour)
         size, width = self.of_target, self.feature_loss.weight.shape[1] if self.feature_loss else 0
         parts: list[tuple[Lesson, int, Callable[[Tensor], Tensor]]] = [(target, size, views)]
         if source:
-            restyled = 0 if self._is_last else (self.batch_size - size + 1) // 2
+            restyled = 0 if is_last else (self.batch_size - size + 1) // 2
             zoomed = replace(views, zoom=self.zoom)
             parts.append((source, restyled, lambda images: zoomed(self.restyling(images))))
             parts.append((source, self.batch_size - size - restyled, views))

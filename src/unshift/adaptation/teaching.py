@@ -43,11 +43,11 @@ class Teaching:
     def __post_init__(self) -> None:
         self._first, self._sample, self._votes = self.belief, self.student.target, needs_votes(self.belief)
         plain = self.belief.evidence.models[PLAIN]
-        self._latest = Readout(narrowed(plain.features).clone(), plain.logits.clone())
+        self._voted = Readout(narrowed(plain.features).clone(), plain.logits.clone())
 
     def run(self, method: str, refit: bool) -> Candidate:
         student, state = self.student, self.state
-        parts = student.parts | (self._latest._asdict() if self._votes else {})
+        parts = student.parts | (self._voted._asdict() if self._votes else {})
         done = (state.restore(parts) or {"rounds": 0})["rounds"]
         with progress_bar("Training", student.steps, show=self.progress) as advance:
             advance(sum(len(each.steps) for each in student.rounds[:done]))
@@ -59,7 +59,7 @@ class Teaching:
                     if lesson:
                         student.target = lesson
                         student.train(steps, advance)
-                    if self._votes and part is None and _WARM_UP_ROUNDS <= number < len(student.rounds):
+                    if self._votes and number == _WARM_UP_ROUNDS:
                         self._vote()
                 if state.due:
                     state.save(parts, {"rounds": number})
@@ -72,15 +72,16 @@ class Teaching:
         if done < _WARM_UP_ROUNDS:
             return lesson_of(self.belief, self._sample, 0.0)
         evidence, rounds = self._first.evidence, self.student.rounds
-        if self.belief is self._first or rounds[done - 1].part is None:
-            logits = self._latest.logits.masked_fill(self.student.unseen.cpu(), -torch.inf)
-            own = self._latest._replace(logits=completed(logits, evidence.logits))
+        if self.belief is self._first:
+            logits = self._voted.logits.masked_fill(self.student.unseen.cpu(), -torch.inf)
+            own = self._voted._replace(logits=completed(logits, evidence.logits))
             self.belief = believe(evidence.with_models({STUDENT: own}), self._first.labels)
         return lesson_of(self.belief, self._sample, _KEPT_FIRST + (_KEPT_LAST - _KEPT_FIRST) * done / len(rounds))
 
     def _vote(self) -> None:
+        """Only once: after it has learnt the pseudo-labels, the student is no independent opinion."""
         features, logits = self._sample.domain.read(self.student.network)
-        for kept, new in zip(self._latest, (narrowed(features), logits), strict=True):
+        for kept, new in zip(self._voted, (narrowed(features), logits), strict=True):
             kept.copy_(new.nan_to_num(0, 0, 0))
 
     def _finished(self, method: str, lesson: Lesson, refit: bool) -> Candidate:

@@ -10,7 +10,7 @@ from torch.nn.functional import one_hot
 from unshift.evidence.evidence import LABELS, NAMES, PLAIN, POOLED, SOURCE, Evidence, Labels
 from unshift.evidence.few_labels import extend
 from unshift.evidence.graph import directions, narrowed
-from unshift.evidence.mix import aligned_vote, has_same_mix, plain_vote, pooling_helps
+from unshift.evidence.mix import pooling_helps, vote
 from unshift.evidence.opinions import by_source, completed, objection_to_names
 from unshift.evidence.rules import RULES, Rules
 
@@ -26,7 +26,6 @@ class Belief:
     unaided: Tensor | None  # probabilities that may score the model. None if there are no grounds.
     used: tuple[str, ...]  # what went into the guesses, beside the model
     objection: str | None = None  # why the class names did not, as the end of a sentence
-    same_mix: bool = False  # whether the folder was taken to have the source's mix of classes
 
     @property
     def grounded(self) -> bool:
@@ -60,9 +59,7 @@ def believe(evidence: Evidence, labels: Labels | None = None, rules: Rules = RUL
     if evidence.names is not None and objection is None:
         belief = _from_names(evidence, labels, completed(evidence.names, evidence.logits), rules)
     elif evidence.source is not None:
-        same_mix = has_same_mix(evidence, rules)
-        vote = aligned_vote(evidence) if same_mix else plain_vote(evidence)
-        belief = Belief(evidence, labels, vote, None, (SOURCE,), objection, same_mix)
+        belief = Belief(evidence, labels, vote(evidence), None, (SOURCE,), objection)
     else:
         logits = evidence.models[POOLED if pooling_helps(evidence, rules) else PLAIN].logits
         belief = Belief(

@@ -76,10 +76,9 @@ class Rules:
     # The teacher has seen enough once it overturns this share of the most doubtful guesses about the rest.
     overturned: float = 0.125
 
-    # The mix of classes: logistic regressions, which `benchmarks.replay --fit` fits. The last weight is the intercept.
+    # The mix of classes: a logistic regression, which `benchmarks.replay --fit` fits. The last weight is the intercept.
     pooling_weights: tuple[float, ...] = (3.01, 2.87, -4.65, 4.0, -5.83)
-    same_mix_weights: tuple[float, ...] = (6.02, 1.39, 1.77, -4.44)
-    # They weigh each case by what is at stake, so at even odds the expected gain is zero.
+    # It weighs each case by what is at stake, so at even odds the expected gain is zero.
     least_chance: float = 0.5
     # A model this sure of one class may have collapsed, or see a day of good parts, which pooling would ruin.
     sure_of_one_class: float = 0.98
