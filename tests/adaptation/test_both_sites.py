@@ -1,5 +1,6 @@
 """`adapt` with a source, the student of a pretrained model, and heads of every kind."""
 
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 
@@ -42,6 +43,20 @@ def test_one_model_serves_both_sites_without_names_or_labels(taught, norm, teach
     assert min(result.to_dict()["source_accuracy"].values()) > 0.9
     assert str(result).startswith("Do not ship it yet")
     assert same_weights(before.module, trained(norm))
+
+
+@pytest.mark.parametrize("momentum", [0.001, None])
+def test_batch_norm_follows_the_student_whatever_its_momentum_and_keeps_that(momentum, teacher):
+    def norms(module):
+        return [layer for layer in module.modules() if isinstance(layer, nn.BatchNorm2d)]
+
+    usual, slow = (model(deepcopy(trained(nn.BatchNorm2d)), CODES) for _ in range(2))
+    for layer in norms(slow.module):
+        layer.momentum = momentum
+    one, other = (adapt(each, pictures(), teacher=teacher, epochs=3, **source()).model for each in (usual, slow))
+    assert same_weights(one.module, other.module)
+    assert not same_weights(one.module, usual.module)
+    assert {layer.momentum for layer in norms(other.module)} == {momentum}
 
 
 def test_labels_make_it_a_model_to_ship():

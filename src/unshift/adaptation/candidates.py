@@ -62,7 +62,7 @@ def lesson_of(belief: Belief, lesson: Lesson, share: float = 1.0) -> Lesson:
     return replace(lesson, probabilities=probabilities, weights=weights, unsure=~sure & ~belief.labelled)
 
 
-def with_head(network: Network, *taught: tuple[Tensor, Lesson], stiffness: float = 1.0) -> Network:
+def with_head(network: Network, *taught: tuple[Tensor, Lesson], last: bool = False) -> Network:
     """A copy with its head refitted to these lessons, given its features of each. The sites count the same."""
     parts = [
         (features[rows], lesson.probabilities[rows], lesson.learnt[rows] / lesson.learnt.sum())
@@ -70,7 +70,7 @@ def with_head(network: Network, *taught: tuple[Tensor, Lesson], stiffness: float
         if (rows := lesson.learnt > 0).any()
     ]
     features, probabilities, weights = map(torch.cat, zip(*parts, strict=True))
-    head, network = refit_head(network, features, probabilities, weights, stiffness), own_copy(network)
+    head, network = refit_head(network, features, probabilities, weights, last), own_copy(network)
     network.classifier.load_state_dict(head.state_dict())
     return network
 

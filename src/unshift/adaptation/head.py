@@ -16,6 +16,7 @@ from unshift.models.task import Task
 from unshift.modules import shadow
 
 _PENALTY = 0.005  # on the change of the weights, for features of unit length
+_LAST_PENALTY = 0.05  # a student has learnt these images, so they look easier to part than new ones
 _STAND_INS = 48  # for each rare class
 _REACH = 0.2  # how far they lie from the centre, as a share of how far real images do
 _MOST_STAND_IN_VALUES = 2**23
@@ -27,9 +28,12 @@ def is_plain_linear(head: nn.Module) -> TypeGuard[nn.Linear]:
 
 
 def refit_head(
-    network: Network, features: Tensor, probabilities: Tensor, weights: Tensor, stiffness: float = 1.0
+    network: Network, features: Tensor, probabilities: Tensor, weights: Tensor, last: bool = False
 ) -> nn.Module:
-    """A copy of the head on the CPU, by logistic regression that is drawn towards it. `weights` are the images'."""
+    """A copy of the head on the CPU, by logistic regression that is drawn towards it. `weights` are the images'.
+
+    The `last` head, of a student, keeps the classes' own shares: balancing them once more costs the old site.
+    """
     head, task = shadow(network.classifier).cpu(), network.task
     for weight in head.parameters():
         weight.data = weight.detach().clone()
@@ -38,7 +42,7 @@ def refit_head(
     centre = features.mean(0) * has_bias
     length = (features - centre).norm(dim=1).mean().clamp_min(1e-12)
     scaled, before = (features - centre) / length, head(features).detach().view(len(features), -1)
-    importance = normalize(weights * class_weights(probabilities.argmax(1)), p=1, dim=0)
+    importance = normalize(weights if last else weights * class_weights(probabilities.argmax(1)), p=1, dim=0)
     # The old head may be sure and wrong, so its logits start softened to about the size of the new ones.
     kept = min(1, 2 / task.centred(task.logits(before)).std(0).mean().clamp_min(1e-6).item())
     change, bias = torch.zeros(before.shape[1], features.shape[1]), torch.zeros(before.shape[1])
@@ -49,7 +53,7 @@ def refit_head(
     def loss(logits: Tensor, wanted: Tensor) -> Tensor:
         return importance @ cross_entropy(logits, wanted, reduction="none")
 
-    penalty = stiffness * _PENALTY / len(scaled)
+    penalty = (_LAST_PENALTY if last else _PENALTY) / len(scaled)
     _minimise(lambda: loss(scores(), probabilities) + penalty * change.square().sum(), [change, bias])
     if is_plain_linear(head):
         head.weight.mul_(kept).add_(change / length)

@@ -32,6 +32,7 @@ _VIEW_SHARE = 0.8  # of the side
 _PROBED_IMAGES = 64
 _WITH_GROUNDS = 1.5  # times the epochs, as beside a source only half of each batch learns the pseudo-labels
 _FEATURE_WEIGHT = 6.0
+_MOMENTUM = 0.1  # of BatchNorm. A model's own may be too slow for so short a run.
 _SMALL_MODEL_RATE = 2.5e-3
 # A pretrained layer's rate, as a share of its weights' size, which differs tenfold between training recipes.
 _RELATIVE_RATE = 0.0045
@@ -101,6 +102,7 @@ class Student(StudentStage):
         # On one site, a pretrained model does better with its statistics fixed. Dropout stays off: the views are noise.
         for layer in batch_norms(self.student):
             layer.train(self.source is not None or not self.large)
+            layer.momentum = _MOMENTUM
         target, source, views, is_last = self.target, self.source, self.views, progress == 1
         if source and is_last:  # close to what the model will be served: whole images at full size
             views = Views(target.domain.preprocessing.size, 0.2 * views.crop, views.flip, 0.3 * views.colour)

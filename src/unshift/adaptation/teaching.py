@@ -9,7 +9,6 @@ from unshift.adaptation.lesson import Lesson
 from unshift.adaptation.stream import Stream
 from unshift.adaptation.student import Student
 from unshift.evidence.accuracy import UNJUDGED
-from unshift.evidence.batch_norm import batch_norms, pool_batch_norm
 from unshift.evidence.belief import Belief, believe
 from unshift.evidence.domain import Readout
 from unshift.evidence.evidence import PLAIN, SOURCE, STUDENT
@@ -20,7 +19,6 @@ from unshift.progress import progress_bar
 from unshift.training import RunState, seeded
 
 _WARM_UP_ROUNDS = 2
-_STIFFNESS = 10.0  # of the last head. The student has learnt these images, so they look easier to part than new ones.
 _KEPT_FIRST, _KEPT_LAST = 0.5, 0.9  # the share of each class's pseudo-labels that is learnt, where nothing grounds them
 
 
@@ -85,17 +83,13 @@ class Teaching:
             kept.copy_(new.nan_to_num(0, 0, 0))
 
     def _finished(self, method: str, lesson: Lesson, refit: bool) -> Candidate:
-        """BatchNorm is fitted again to unchanged images of both sites, and the head to those and any junk."""
+        """The head is fitted again, to unchanged images of both sites and any junk. Pooling BatchNorm on them harms."""
         network, source, taught = own_copy(self.student.network), self.student.source, lesson.weights > 0
-        if source and batch_norms(network):
-            network = pool_batch_norm(
-                network, *(each.domain[each.weights.nonzero()[:, 0]] for each in (lesson, source))
-            )
         readout = lesson.domain.read(network, progress=self.progress)
         others = [each for each in (source, self.student.junk) if each]
         if others and refit and readout.features.isfinite().all():
             anchors = ((each.domain.read(network).features, each) for each in others)
-            network = with_head(network, (readout.features, lesson), *anchors, stiffness=_STIFFNESS)
+            network = with_head(network, (readout.features, lesson), *anchors, last=True)
             readout = readout._replace(logits=head_logits(network, readout.features))
         answers = readout.logits.argmax(1).masked_fill(taught, UNJUDGED)
         description = "the model, trained on both sites" if source else "the model, trained on the new images"

@@ -20,17 +20,16 @@ def batch_norms(network: nn.Module) -> list[_BatchNorm]:
 
 
 @torch.no_grad()
-def pool_batch_norm(network: Network, *domains: Domain) -> Network:
-    """A copy with the statistics of these domains, each of which fills an equal part of every batch."""
+def pool_batch_norm(network: Network, domain: Domain) -> Network:
+    """A copy with the statistics of these images."""
     pooled, device = own_copy(network), placement(network)[0]
-    layers, count = batch_norms(pooled), min(_MOST_IMAGES, *map(len, domains))
+    layers, count = batch_norms(pooled), min(_MOST_IMAGES, len(domain))
     momenta = [layer.momentum for layer in layers]
     for layer in layers:
         layer.reset_running_stats()
         layer.train().momentum = None  # a plain mean over the batches
-    batches = math.ceil(count * len(domains) / _BATCH_SIZE)
-    for parts in zip(*(torch.randperm(len(each))[:count].tensor_split(batches) for each in domains), strict=True):
-        pooled(torch.cat([domain.inputs(rows, device) for domain, rows in zip(domains, parts, strict=True)]))
+    for rows in torch.randperm(len(domain))[:count].tensor_split(math.ceil(count / _BATCH_SIZE)):
+        pooled(domain.inputs(rows, device))
     for layer, momentum in zip(layers, momenta, strict=True):
         layer.momentum = momentum
     return pooled.eval()
