@@ -1,4 +1,4 @@
-"""The rules of `check` and `adapt`, replayed on saved scans. Missing scans are made first, which takes one or two hours.
+"""The rules of `check` and `adapt`, replayed on saved scans. Missing scans are made first, in an hour or two.
 
 python -m benchmarks.replay --data $DATA --work adapt-work
 python -m benchmarks.replay --data $DATA --work adapt-work --rule least_chance=0.7
