@@ -36,8 +36,8 @@ class Card(NamedTuple):
 
 @figure_style()
 def save_picture(sites: Sequence[Site], cards: Sequence[Card], path: PathLike) -> None:
-    figure = new_figure(9, 3.7)
-    halves = figure.add_gridspec(2, 1, height_ratios=(8, 5), hspace=0.04)
+    figure = new_figure(9, 4)
+    halves = figure.add_gridspec(2, 1, height_ratios=(8, 6), hspace=0.04)
     top, bottom = figure.add_subfigure(halves[0]), figure.add_subfigure(halves[1])
     rows = top.subplots(len(sites), 2, width_ratios=(5, 4), squeeze=False)
     rows[0, 1].set_title("Accuracy on unseen images", loc="left", color="C0")
@@ -65,5 +65,6 @@ def _draw_card(axes: "Axes", card: Card) -> None:
     axes.spines[:].set_visible(False)
     write = partial(axes.text, 0.04, va="top", size=9.5, in_layout=False)
     write(0.92, card.title, size=12, weight="bold", family="monospace", color="C1")
-    write(0.7, textwrap.fill(card.headline, 33), weight="bold")
-    write(0.42, textwrap.fill(card.detail, 38))
+    headline = write(0.74, textwrap.fill(card.headline, 33), weight="bold")
+    detail = textwrap.fill(card.detail, 38)
+    axes.annotate(detail, (0, 0), (0, -4), headline, "offset points", va="top", size=9.5, in_layout=False)
