@@ -42,6 +42,7 @@ def test_one_model_serves_both_sites_without_names_or_labels(taught, norm, teach
     assert accuracy(result.model, shifted=False) > 0.97
     assert min(result.to_dict()["source_accuracy"].values()) > 0.9
     assert str(result).startswith("Do not ship it yet")
+    assert "it may be much worse" in str(result)
     assert same_weights(before.module, trained(norm))
 
 

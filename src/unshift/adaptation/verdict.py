@@ -142,6 +142,7 @@ def _remarks(search: Search, chosen: Candidate) -> list[str]:
     source, names, remarks = search.survey.source, search.survey.problem.model.classes, []
     if chosen.taught is not None and search.belief.used and not search.belief.grounded:
         remarks.append(f"It learnt classes that were guessed from {listed(search.belief.used)}.")
+        remarks.append("If those are wrong, as is likelier with another mix of classes, it may be much worse.")
     if chosen.method == "pooled-bn" and not search.belief.grounded:
         remarks.append(
             "The folder was taken to have about the usual mix of classes; if it has not, the result may be worse."
